@@ -1,0 +1,1 @@
+"""The built-in engines, and the code that they share."""

@@ -1,0 +1,1 @@
+"""Veil's own loop over any OpenAI-compatible Chat Completions API."""

@@ -1,0 +1,1 @@
+"""Veil: one conversation, any engine."""

@@ -1,0 +1,1 @@
+"""The `veil` command: parse, call the runtime, render."""

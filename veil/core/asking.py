@@ -1,0 +1,58 @@
+"""Requests that need a person's answer, as opposed to events, which only inform."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, Protocol
+
+from pydantic import Discriminator
+
+from veil.core.errors import VeilError
+from veil.core.messages import ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """May this call run?"""
+
+    call: ToolCall
+    reason: str
+    """Why the gate asks."""
+    diff: str | None = None
+    grant: str | None = None
+    """What answering "for the session" would allow from now on. None if that is not on offer."""
+    type: Literal["approval"] = "approval"
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    answer: Literal["once", "session", "deny"]
+    reason: str = ""
+    """Passed on to the model with a denial."""
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """The agent wants to know something. Any text is an answer; `options` are suggestions."""
+
+    call_id: str
+    text: str
+    options: tuple[str, ...] = ()
+    type: Literal["question"] = "question"
+
+
+Request = Annotated[Approval | Question, Discriminator("type")]
+
+
+class Asker(Protocol):
+    """Whoever answers for a turn. Either method may raise `Postponed`."""
+
+    async def approve(self, approval: Approval) -> Decision: ...
+
+    async def ask(self, question: Question) -> str: ...
+
+
+class Postponed(VeilError):
+    """Nobody can answer now. The turn ends as `waiting`, and goes on when it is resumed with an answer."""
+
+    def __init__(self, request: Approval | Question) -> None:
+        super().__init__("The task is waiting for an answer.")
+        self.request = request

@@ -1,0 +1,71 @@
+"""The failures that Veil expects. Anything else is a bug and propagates."""
+
+from typing import Literal
+
+ErrorKind = Literal[
+    "transient",  # a 5xx, a cut stream: the same request may work in a moment
+    "rate_limit",
+    "quota",  # a usage limit, or no credit left
+    "auth",
+    "unavailable",  # no binary, no server, no such model
+    "crashed",  # the CLI ended with no final event, or spoke nonsense
+    "silent",  # the watchdog ran out
+    "overflow",  # the history does not fit the model's window
+    "session_lost",  # the CLI no longer has the session that Veil bound to
+    "rejected",  # this one request was refused; others may work
+    "unsupported",  # the engine cannot do what the turn needs, or cannot enforce its rules
+]
+
+
+class VeilError(Exception):
+    """A failure whose message is written for the user and says what to do next."""
+
+
+class UsageError(VeilError):
+    """The request cannot be carried out as it was given."""
+
+
+class SettingsError(UsageError):
+    """A settings or agent file is wrong, or no provider is set up."""
+
+
+class NotFound(UsageError):
+    """No session, task, agent or provider goes by that name."""
+
+
+class SessionBusy(VeilError):
+    """A turn is running in this session, here or in another process."""
+
+
+class StoreError(VeilError):
+    """The database cannot be read or written."""
+
+
+class LeaseLost(StoreError):
+    """Another process has taken the session over, so this one may neither write nor run a tool."""
+
+
+class LimitReached(VeilError):
+    """One of Veil's own limits ends the turn. It can be resumed."""
+
+
+class ToolError(Exception):
+    """A tool could not do its job. The model gets the message as an error result."""
+
+
+class EngineError(VeilError):
+    """A provider failed. The kind alone decides what the runtime does next."""
+
+    def __init__(self, kind: ErrorKind, message: str, *, retry_at: float | None = None) -> None:
+        super().__init__(message)
+        self.kind: ErrorKind = kind
+        self.retry_at = retry_at
+        """When the provider says that it will work again, in seconds since the epoch."""
+
+
+def sole(error: BaseException) -> BaseException:
+    """The exception that task groups have wrapped. Of several, a bug comes before an expected failure."""
+    if not isinstance(error, BaseExceptionGroup):
+        return error
+    leaves = [sole(inner) for inner in error.exceptions]
+    return next((leaf for leaf in leaves if not isinstance(leaf, VeilError)), leaves[0])

@@ -1,0 +1,109 @@
+"""What a tool is, and what it may know while it runs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from veil.core.asking import Asker
+from veil.core.messages import Image, JsonObject, Message
+from veil.process.children import Children
+
+Effect = Literal[
+    "read",  # reads the file or folder that `subject` names
+    "write",  # changes the file that `subject` names
+    "shell",  # runs the command in `subject`
+    "web",  # contacts the URL in `subject`, or a search engine
+    "internal",  # touches only Veil's own state: todos, memory, questions, other agents
+    "unknown",  # a user's function or an MCP server's tool
+]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: JsonObject
+    """A JSON Schema of type object."""
+    effect: Effect
+    subject: str | None = None
+    """The argument that a rule's pattern is matched against, as in `read_file(.env)`."""
+    parallel: bool = False
+    """It changes nothing, so it may run beside other such calls."""
+    replaceable: bool = True
+    """An engine may offer its own twin instead. False where only Veil's can enforce the policy."""
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """What a tool returns. The gate makes a `ToolResult` of it."""
+
+    text: str
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+    diff: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Confinement:
+    """The sandbox that shell commands run in."""
+
+    writable: tuple[Path, ...]
+    """Empty means read-only."""
+    network: bool
+    protected: tuple[Path, ...] = ()
+    """Read-only even inside a writable folder."""
+    masked: tuple[Path, ...] = ()
+    """Not readable at all."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolContext:
+    """The surroundings of one call."""
+
+    cwd: Path
+    root: Path
+    """The project's folder."""
+    home: Path
+    """Veil's own folder."""
+    agent: str
+    session_id: str
+    children: Children
+    environ: Mapping[str, str]
+    """For the programs that a tool starts. It holds no provider's key."""
+    messages: Callable[[], Sequence[Message]] = tuple
+    """The session so far. State that is derived from it follows forks and rewinds by itself."""
+    asker: Asker | None = None
+    call_id: str = ""
+    hidden: Callable[[Path], bool] = field(default=lambda path: False)
+    """Whether the policy keeps this file out of listings and search results."""
+    confinement: Confinement | None = None
+
+
+class Tool(Protocol):
+    @property
+    def spec(self) -> ToolSpec: ...
+
+    def validate(self, arguments: JsonObject) -> JsonObject:
+        """The arguments as `run` will use them. Raises `ToolError` with what the model must change."""
+
+    async def preview(self, arguments: JsonObject, context: ToolContext) -> str | None:
+        """The diff that `run` would make, if it makes one. Changes nothing."""
+
+    async def run(self, arguments: JsonObject, context: ToolContext) -> Output:
+        """Raises `ToolError` on failure. Once cancelled, it leaves no process running."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """The gate's word on a call."""
+
+    allowed: bool
+    arguments: JsonObject
+    """What to run with: a hook may have rewritten them."""
+    reason: str = ""
+    """Why not, in words for the model."""
+    invalid: bool = False
+    """It was refused for its arguments, not by the policy."""
+    context: str = ""
+    """What pre-hooks want the model to know. It is added to the result."""

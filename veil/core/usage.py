@@ -1,0 +1,23 @@
+"""Tokens and their cost."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input_tokens: int = 0
+    """All input, cached or not."""
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    """The share of `input_tokens` that was read from the provider's cache."""
+    cost_usd: float | None = None
+    """None is unknown, never free. A sum covers the steps whose price is known."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            sum(costs) if costs else None,
+        )

@@ -1,0 +1,1 @@
+"""Child processes and scratch folders that never outlive Veil."""

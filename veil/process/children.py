@@ -1,0 +1,109 @@
+"""The one way that Veil starts a program."""
+
+import itertools
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import anyio
+from anyio.abc import Process
+
+from veil.process import reaper
+from veil.process.presence import Presence
+
+GRACE = 5.0
+"""Seconds between SIGTERM and SIGKILL."""
+
+_Stream = int | IO[Any] | None
+
+
+class Children:
+    """The processes and scratch folders of one runtime. None survives it, not even its SIGKILL."""
+
+    def __init__(self, presence: Presence) -> None:
+        self._presence = presence
+        self._variable = f"_VEIL_CHILD_{presence.id}"
+        self._numbers = itertools.count()
+        self._reaper: subprocess.Popen[bytes] | None = None
+
+    @asynccontextmanager
+    async def spawn(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        stdin: _Stream = subprocess.PIPE,
+        stdout: _Stream = subprocess.PIPE,
+        stderr: _Stream = subprocess.PIPE,
+        grace: float = GRACE,
+    ) -> AsyncIterator[Process]:
+        """Run a program, with no shell and no terminal, for the length of the block.
+
+        Leaving the block ends it and all that it started: SIGTERM, then SIGKILL after `grace` seconds.
+        Raises `OSError` if it cannot start.
+        """
+        self._tell(0)
+        value = f"{next(self._numbers)};"
+        mark = f"{self._variable}={value}".encode()
+        with anyio.CancelScope(shield=True):
+            process = await anyio.open_process(
+                argv,
+                cwd=cwd,
+                env={**env, self._variable: value},
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        self._tell(process.pid)
+        try:
+            yield process
+        finally:
+            with anyio.CancelScope(shield=True):
+                await _stop(process, mark, grace)
+            self._tell(-process.pid)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A private folder for the length of the block."""
+        with tempfile.TemporaryDirectory(dir=self._presence.folder, ignore_cleanup_errors=True) as name:
+            yield Path(name)
+
+    def close(self) -> None:
+        if self._reaper is not None:
+            self._reaper.communicate()
+
+    def _tell(self, pid: int) -> None:
+        if self._reaper is None:
+            # It shares the presence lock, so nobody takes a session over while its tools still run.
+            self._reaper = subprocess.Popen(
+                [sys.executable, "-I", "-S", reaper.__file__, f"{self._variable}=", self._presence.folder],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                cwd="/",
+                env={},
+                pass_fds=[self._presence.descriptor],
+                start_new_session=True,
+            )
+        if pid and self._reaper.stdin is not None:
+            with suppress(BrokenPipeError):
+                self._reaper.stdin.write(b"%d\n" % pid)
+
+
+async def _stop(process: Process, mark: bytes, grace: float) -> None:
+    if process.returncode is None:
+        await anyio.to_thread.run_sync(reaper.send, signal.SIGTERM, {process.pid}, mark)
+        with anyio.move_on_after(grace):
+            while process.returncode is None:  # `wait` would also wait for descendants that hold a pipe
+                await anyio.sleep(0.005)
+    await anyio.to_thread.run_sync(reaper.kill, {process.pid}, mark)
+    with anyio.move_on_after(1):
+        await process.aclose()

@@ -1,0 +1,56 @@
+"""A folder that shows, by a lock that the kernel drops on death, that its process is alive."""
+
+import fcntl
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Presence:
+    folder: Path
+    descriptor: int
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+
+@contextmanager
+def _locked(folder: Path, how: int) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def is_alive(folder: Path) -> bool:
+    try:
+        with _locked(folder, fcntl.LOCK_SH | fcntl.LOCK_NB):
+            return False
+    except BlockingIOError:
+        return True
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+@contextmanager
+def present(parent: Path) -> Iterator[Presence]:
+    """Hold a new folder in `parent`, after removing those that dead processes left there."""
+    parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = parent / uuid.uuid4().hex
+    with ExitStack() as held:
+        with _locked(parent, fcntl.LOCK_EX):  # so that no sweep meets a folder before its lock
+            for other in parent.iterdir():
+                if not is_alive(other):
+                    shutil.rmtree(other, ignore_errors=True)
+            folder.mkdir(mode=0o700)
+            descriptor = held.enter_context(_locked(folder, fcntl.LOCK_EX))
+        held.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield Presence(folder, descriptor)

@@ -1,0 +1,54 @@
+"""Ends Veil's child processes. Run as a script, it does so when Veil dies, however that happens.
+
+Each child leads its own session and carries a mark in its environment, which its descendants inherit.
+On Linux, either is enough to be found. Elsewhere only the child's process group is reached.
+
+This file runs without site-packages, so that it starts in milliseconds. It imports nothing of Veil's.
+"""
+
+import os
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+
+def _is_ours(process: Path, leaders: Collection[int], mark: bytes) -> bool:
+    try:
+        state, _parent, _group, session = (process / "stat").read_bytes().rpartition(b")")[2].split()[:4]
+        return state != b"Z" and (int(session) in leaders or mark in (process / "environ").read_bytes())
+    except (OSError, ValueError):  # it has just ended, or is another user's
+        return False
+
+
+def send(number: signal.Signals, leaders: Collection[int], mark: bytes) -> bool:
+    """Signal these children and their descendants. Returns whether any was seen to be alive."""
+    found = [int(path.name) for path in Path("/proc").glob("[0-9]*") if _is_ours(path, leaders, mark)]
+    for target in found if sys.platform == "linux" else [-leader for leader in leaders]:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(target, number)
+    return bool(found)
+
+
+def kill(leaders: Collection[int], mark: bytes) -> None:
+    """SIGKILL in rounds, since a process can fork between being found and being hit."""
+    for _ in range(200):
+        if not send(signal.SIGKILL, leaders, mark):
+            return
+        time.sleep(0.005)
+
+
+def main(mark: str, folder: str) -> None:
+    leaders: set[int] = set()
+    for line in sys.stdin:  # a pid that has started, or minus one that is gone; ends when Veil does
+        pid = int(line)
+        (leaders.add if pid > 0 else leaders.discard)(abs(pid))
+    kill(leaders, mark.encode())
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

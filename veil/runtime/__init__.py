@@ -1,0 +1,1 @@
+"""Sessions and turns: routing, failover and the record of what happened."""

@@ -1,0 +1,1 @@
+"""What users configure: settings files, agent definitions and trust."""

@@ -1,0 +1,1 @@
+"""The tools that Veil offers to agents, one module per family."""

@@ -1,0 +1,79 @@
+"""A tool made of a pydantic model for its arguments and an async function."""
+
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from inspect import cleandoc
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from veil.core.errors import ToolError
+from veil.core.messages import JsonObject
+from veil.core.tools import Effect, Output, ToolContext, ToolSpec
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+A = TypeVar("A", bound=BaseModel)
+Run = Callable[[A, ToolContext], Awaitable[Output | str]]
+Preview = Callable[[A, ToolContext], Awaitable[str | None]]
+
+
+class _Untitled(GenerateJsonSchema):
+    """Titles only repeat the names, in every request."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class FunctionTool(Generic[A]):
+    """The function's name and docstring are what the model reads."""
+
+    def __init__(
+        self,
+        function: Run[A],
+        model: type[A],
+        effect: Effect,
+        subject: str | None = None,
+        parallel: bool = False,
+        preview: Preview[A] | None = None,
+    ) -> None:
+        self._function, self._model, self._preview = function, model, preview
+        self._effect, self._subject, self._parallel = effect, subject, parallel
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        schema = self._model.model_json_schema(schema_generator=_Untitled)
+        del schema["title"]
+        description = cleandoc(self._function.__doc__ or "")
+        return ToolSpec(
+            self._function.__name__, description, schema, self._effect, self._subject, self._parallel
+        )
+
+    def validate(self, arguments: JsonObject) -> JsonObject:
+        try:
+            return self._model.model_validate(arguments).model_dump(mode="json", exclude_none=True)
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+            raise ToolError(f"Wrong arguments for {self.spec.name}. {'; '.join(faults)}.") from None
+
+    async def preview(self, arguments: JsonObject, context: ToolContext) -> str | None:
+        return await self._preview(self._model.model_validate(arguments), context) if self._preview else None
+
+    async def run(self, arguments: JsonObject, context: ToolContext) -> Output:
+        output = await self._function(self._model.model_validate(arguments), context)
+        return Output(output) if isinstance(output, str) else output
+
+
+def tool(
+    model: type[A],
+    effect: Effect,
+    *,
+    subject: str | None = None,
+    parallel: bool = False,
+    preview: Preview[A] | None = None,
+) -> Callable[[Run[A]], FunctionTool[A]]:
+    return lambda function: FunctionTool(function, model, effect, subject, parallel, preview)
