@@ -1,0 +1,183 @@
+"""Anthropic's Messages format, which Claude Code speaks."""
+
+import json
+import re
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from veil.core.messages import Image, JsonObject
+from veil.testing.actions import Action, Call, End, Event, Fail, Pause, Say, Think
+from veil.testing.seen import Item, Offer, Seen, add_call
+
+_PREFIX = "mcp__veil__"
+_TWINS = {
+    "Read": "read_file",
+    "Write": "write_file",
+    "Edit": "edit_file",
+    "Glob": "glob",
+    "Grep": "grep",
+    "WebSearch": "web_search",
+    "WebFetch": "web_fetch",
+}
+_FILE_TOOLS = ("Read", "Write", "Edit")
+_DEFAULTS = {"Grep": {"output_mode": "content"}, "WebFetch": {"prompt": "Return the page."}}
+_ID = re.compile(r"[a-zA-Z0-9_-]+")
+_REMINDER = re.compile(r"\s*<system-reminder>(.*?)</system-reminder>\s*", re.DOTALL)
+_STOP = {"done": "end_turn", "length": "max_tokens", "refusal": "refusal"}
+_CODES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+def read(seen: Seen) -> None:
+    body = seen.body
+    seen.offers = {_veil_name(tool["name"]): Offer(tool["name"]) for tool in body.get("tools", ())}
+    seen.effort = body.get("output_config", {}).get("effort")
+    seen.output_schema = body.get("output_config", {}).get("format", {}).get("schema")
+    seen.system = "\n\n".join(block["text"] for block in _blocks(body.get("system")))
+    for message in body["messages"]:
+        blocks = _blocks(message["content"])
+        if not blocks and message["role"] != "system":
+            seen.flaws.append(f"a message of the {message['role']} is empty")
+        for block in blocks:
+            _read_block(seen, message["role"], block)
+
+
+def _blocks(content: Any) -> list[JsonObject]:
+    return [{"type": "text", "text": content}] if content and isinstance(content, str) else content or []
+
+
+def _veil_name(name: str) -> str:
+    return _TWINS.get(name) or name.removeprefix(_PREFIX)
+
+
+def _read_block(seen: Seen, role: str, block: JsonObject) -> None:
+    match block["type"]:
+        case "text" if role == "system":
+            seen.items.append(Item("reminder", block["text"]))
+        case "text":
+            if not block["text"].strip():
+                seen.flaws.append("a text block is blank")
+            _add_text(seen, Item("user" if role == "user" else "assistant", block["text"]))
+        case "image":
+            seen.images.append(Image(block["source"]["media_type"], block["source"]["data"]))
+        case "thinking":
+            if not block.get("signature"):
+                seen.flaws.append("a thinking block has no signature")
+            seen.items.append(Item("reasoning", block["thinking"]))
+        case "tool_use":
+            _read_call(seen, block)
+        case "tool_result":
+            inner = _blocks(block.get("content"))
+            text = "\n".join(part["text"] for part in inner if part["type"] == "text")
+            _add_text(seen, Item("result", text, block["tool_use_id"]))
+            for part in inner:
+                if part["type"] == "image":
+                    _read_block(seen, role, part)
+
+
+def _read_call(seen: Seen, block: JsonObject) -> None:
+    name, arguments = block["name"], block["input"]
+    if name in _FILE_TOOLS and isinstance(arguments, dict):
+        arguments = {"path" if key == "file_path" else key: value for key, value in arguments.items()}
+    add_call(seen, block["id"], _veil_name(name), arguments)
+    if not _ID.fullmatch(block["id"]):
+        seen.flaws.append(f"tool call id {block['id']} does not match {_ID.pattern}")
+
+
+def _add_text(seen: Seen, item: Item) -> None:
+    pieces = _REMINDER.split(item.text)
+    text = "".join(pieces[::2])
+    if text or item.kind == "result":
+        seen.items.append(item._replace(text=text))
+    seen.items.extend(Item("reminder", piece.strip()) for piece in pieces[1::2])
+
+
+def write(seen: Seen, actions: Sequence[Action], end: End) -> Iterator[Event]:
+    usage = {
+        "input_tokens": (end.input_tokens or 0) - end.cached_tokens,
+        "cache_read_input_tokens": end.cached_tokens,
+        "output_tokens": end.output_tokens,
+    }
+    opening = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    yield {"type": "message_start", "message": whole(seen) | opening}
+    index, current = -1, None
+    for action in actions:
+        match action:
+            case Fail(fault="error_event"):
+                error = {"type": action.code or "api_error", "message": action.message}
+                yield {"type": "error", "error": error}
+                return
+            case Pause() | Fail():
+                yield action
+            case Say() | Think() | Call():
+                block, delta = _content(seen, action)
+                if current != block["type"] or current == "tool_use":
+                    yield from _close(index, current)
+                    index, current = index + 1, block["type"]
+                    yield {"type": "content_block_start", "index": index, "content_block": block}
+                yield {"type": "content_block_delta", "index": index, "delta": delta}
+    yield from _close(index, current)
+    calls = end.reason == "done" and any(isinstance(action, Call) for action in actions)
+    stop = "tool_use" if calls else _STOP[end.reason]
+    yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}
+    yield {"type": "message_stop"}
+
+
+def _content(seen: Seen, action: Say | Think | Call) -> tuple[JsonObject, JsonObject]:
+    """The empty block that an action belongs in, and its delta."""
+    if isinstance(action, Say):
+        return {"type": "text", "text": ""}, {"type": "text_delta", "text": action.text}
+    if isinstance(action, Think):
+        empty = {"type": "thinking", "thinking": "", "signature": ""}
+        return empty, {"type": "thinking_delta", "thinking": action.text}
+    name, arguments = seen.offered(action.name) or action.name, action.arguments
+    if name in _FILE_TOOLS:
+        arguments = {"file_path" if key == "path" else key: value for key, value in arguments.items()}
+    delta = {"type": "input_json_delta", "partial_json": json.dumps(_DEFAULTS.get(name, {}) | arguments)}
+    id = action.id or f"toolu_{secrets.token_hex(8)}"
+    return {"type": "tool_use", "id": id, "name": name, "input": {}}, delta
+
+
+def _close(index: int, kind: str | None) -> Iterator[Event]:
+    if kind == "thinking":
+        delta = {"type": "signature_delta", "signature": "c2NyaXB0ZWQ="}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+    if kind:
+        yield {"type": "content_block_stop", "index": index}
+
+
+def whole(seen: Seen) -> JsonObject:
+    return {
+        "id": f"msg_{secrets.token_hex(12)}",
+        "type": "message",
+        "role": "assistant",
+        "model": seen.model,
+        "content": [{"type": "text", "text": "ok"}],
+        "stop_reason": "end_turn",
+        "usage": {"input_tokens": 1, "output_tokens": 1},
+    }
+
+
+def refuse(fail: Fail) -> tuple[JsonObject, dict[str, str]]:
+    code = fail.code or _CODES.get(
+        fail.status, "api_error" if fail.status >= 500 else "invalid_request_error"
+    )
+    message, headers = fail.message, {}
+    if fail.fault == "usage_limit":
+        headers = {
+            "anthropic-ratelimit-unified-status": "rejected",
+            "anthropic-ratelimit-unified-reset": str(int(time.time() + (fail.retry_after or 0))),
+            "anthropic-ratelimit-unified-representative-claim": "five_hour",
+        }
+    elif fail.fault == "overflow":
+        message = "prompt is too long: 1000001 tokens > 200000 maximum"
+    return {"type": "error", "error": {"type": code, "message": message}}, headers
