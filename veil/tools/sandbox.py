@@ -1,0 +1,132 @@
+"""Confines a command: with bubblewrap on Linux, with sandbox-exec on macOS."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from veil.core.errors import SettingsError
+from veil.core.tools import Confinement, ToolContext
+
+_ISOLATED = (
+    *("--unshare-all", "--die-with-parent", "--cap-drop", "ALL"),
+    *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys"),
+    # A read-only mount does not stop a connection to a socket, and these hold Docker's, D-Bus's and tmux's.
+    *("--tmpfs", "/tmp", "--tmpfs", "/run", "--setenv", "TMPDIR", "/tmp"),
+)
+_NEEDED_FROM_RUN = ("/etc/resolv.conf", "/run/current-system")
+_MACOS = sys.platform == "darwin"
+
+
+def require() -> None:
+    """Raises `SettingsError` unless a sandbox really starts on this machine."""
+    _program()
+
+
+def confine(argv: Sequence[str], confinement: Confinement, context: ToolContext) -> list[str]:
+    """The command line that runs `argv` in the sandbox."""
+    if _MACOS:
+        return [_program(), *seatbelt_options(confinement), "--", *argv]
+    return [_program(), *_bubblewrap_options(confinement, context), "--", *argv]
+
+
+def _program() -> str:
+    name = "sandbox-exec" if _MACOS else "bwrap"
+    # Not from PATH, which may lead through a folder that confined commands can write to.
+    program = shutil.which(name, path="/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin")
+    if program is None:
+        raise SettingsError(
+            f"The settings ask for a sandbox, and {name} is not installed. "
+            'Install bubblewrap with the system\'s package manager, or set sandbox.mode to "off".'
+        )
+    _try(program)
+    return program
+
+
+@cache
+def _try(program: str) -> None:
+    options = seatbelt_options(Confinement((), network=False)) if _MACOS else _ISOLATED
+    argv = [program, *options, "--", "/bin/sh", "-c", ":"]
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env={}, check=False)
+    if done.returncode:
+        raise SettingsError(
+            f"The settings ask for a sandbox, and it cannot start: {done.stderr.decode(errors='replace').strip()}. "
+            'Allow user namespaces on this machine or container, or set sandbox.mode to "off".'
+        )
+
+
+def _real(paths: Iterable[Path | str]) -> list[Path]:
+    """Resolved, with parents before their children."""
+    return sorted({Path(os.path.realpath(path)) for path in paths})
+
+
+def _bubblewrap_options(confinement: Confinement, context: ToolContext) -> list[str]:
+    options = [*_ISOLATED, *(["--share-net"] if confinement.network else [])]
+    writable = [path for path in _real(confinement.writable) if path.exists()]
+
+    def mount(kind: str, paths: Iterable[Path]) -> None:
+        options.extend(word for path in paths for word in (kind, str(path), str(path)))
+
+    mount("--ro-bind-try", _real([context.root, context.cwd, *filter(os.path.exists, _NEEDED_FROM_RUN)]))
+    mount("--bind", writable)
+    protected = sorted(
+        {_anchor(path, writable) for path in _real(confinement.protected) if _inside(path, writable)}
+    )
+    masked = [path for path in _real(confinement.masked) if path.exists()]
+    # A mount point cannot be renamed, so no folder above a guarded path can be swapped for another.
+    above = {parent for path in (*protected, *masked) for parent in path.parents}
+    mount("--bind", sorted(path for path in above if _inside(path, writable) and path not in writable))
+    mount("--ro-bind", protected)
+    for path in masked:
+        if not any(parent in masked for parent in path.parents):
+            folder = ["--tmpfs", str(path), "--remount-ro", str(path)]
+            options += folder if path.is_dir() else ["--ro-bind", "/dev/null", str(path)]
+    return [*options, "--chdir", str(context.cwd.resolve())]
+
+
+def _inside(path: Path, folders: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
+
+
+def _anchor(path: Path, writable: Sequence[Path]) -> Path:
+    """What to mount read-only for `path`. One that is missing is guarded by way of the folder above it."""
+    while not path.exists():
+        if path.parent in writable:
+            path.mkdir(exist_ok=True)
+        else:
+            path = path.parent
+    return path
+
+
+def seatbelt_options(confinement: Confinement) -> list[str]:
+    """sandbox-exec's options. Later rules win, and paths go in as parameters, so none needs quoting."""
+    parameters: list[str] = []
+
+    def rules(action: str, paths: Iterable[Path | str], match: str = "subpath") -> Iterable[str]:
+        for path in _real(paths):
+            name = f"P{len(parameters) // 2}"
+            parameters.extend(("-D", f"{name}={path}"))
+            yield f'({action} ({match} (param "{name}")))'
+
+    guarded = _real([*confinement.protected, *confinement.masked])
+    profile = [
+        "(version 1) (deny default)",
+        "(allow file-read* process-exec process-fork sysctl-read ipc-posix* pseudo-tty)",
+        "(allow signal process-info* (target same-sandbox))",
+        '(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))',
+        '(allow file-write* file-ioctl (regex #"^/dev/(null|zero|fd/|ptmx|ttys)"))',
+        *rules("allow file-write*", confinement.writable),
+        *rules("deny file-write-unlink", (parent for path in guarded for parent in path.parents), "literal"),
+        *rules("deny file-write*", guarded),
+        *rules("deny file-read*", confinement.masked),
+    ]
+    if confinement.network:
+        profile += [
+            '(allow system-socket) (allow network* (local ip "*:*") (remote ip "*:*"))',
+            '(allow network-outbound (literal "/private/var/run/mDNSResponder"))',
+            '(allow mach-lookup (global-name-regex #"^com\\.apple\\.(trustd|SystemConfiguration|networkd)"))',
+        ]
+    return ["-p", "\n".join(profile), *parameters]
