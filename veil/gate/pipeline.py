@@ -1,0 +1,206 @@
+"""The steps that every tool call passes, on every engine."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import anyio
+
+from veil.core.asking import Approval
+from veil.core.errors import ToolError, VeilError, sole
+from veil.core.messages import JsonObject, ToolCall, ToolResult
+from veil.core.tools import Confinement, Output, Tool, ToolContext, ToolSpec, Verdict
+from veil.gate.hooks import Hooks, Outcome
+from veil.gate.policy import Policy
+from veil.gate.rulings import Ruling, strictest
+
+TIMEOUT = 600.0
+"""Seconds, for a tool that keeps no time limit of its own."""
+MOST_TEXT = 120_000
+"""Characters in one result."""
+
+
+class Gate:
+    """One agent's way to its tools. `grants` is the session's, and grows when the user says so."""
+
+    def __init__(
+        self,
+        policies: Sequence[Policy],
+        hooks: Hooks,
+        context: ToolContext,
+        grants: set[str],
+        redact: Callable[[str], str],
+        *,
+        timeout: float = TIMEOUT,
+    ) -> None:
+        self._policies, self._hooks, self._context = policies, hooks, context
+        self._grants, self._redact, self._timeout = grants, redact, timeout
+        self._offer: tuple[tuple[Tool, ...], tuple[ToolSpec, ...]] = ((), ())
+
+    def offer(self, tools: Iterable[Tool]) -> tuple[ToolSpec, ...]:
+        """What the model is told of. The same tools give the same tuple."""
+        tools = tuple(tools)
+        if tools != self._offer[0]:
+            specs = (
+                spec
+                if all(policy.enforceable_on_twin(spec) for policy in self._policies)
+                else replace(spec, replaceable=False)
+                for spec in (tool.spec for tool in tools)
+                if not any(policy.forbids(spec) for policy in self._policies)
+            )
+            self._offer = tools, tuple(specs)
+        return self._offer[1]
+
+    def unguardable(self) -> str | None:
+        """Why an engine with ungated tools of its own may not run, as a clause that starts with "it"."""
+        if "PreToolUse" in self._hooks:
+            return "it cannot run PreToolUse hooks before its own tools"
+        return next(filter(None, (policy.unguardable() for policy in self._policies)), None)
+
+    async def authorize(self, call: ToolCall, tool: Tool | None) -> Verdict:
+        """Pre-hooks, validation, the policies, then the user. `Postponed` passes through."""
+        if tool is None or call.malformed is not None:
+            return Verdict(False, call.arguments, self._redact(self._unusable(call, tool)), invalid=True)
+        if self._hooks.halted:
+            return Verdict(False, call.arguments, self._redact(self._hooks.halted))
+        said = Outcome()
+        if "PreToolUse" in self._hooks:
+            said = await self._hooks.fire(
+                "PreToolUse", call.name, tool_input=call.arguments, tool_use_id=call.id
+            )
+        arguments = call.arguments if said.arguments is None else said.arguments
+        context = self._redact(_cap(said.context)) if said.context else ""
+        if said.blocked or said.halt:
+            reason = f"A hook blocked this call: {said.reason if said.blocked else said.halt}"
+            return Verdict(False, arguments, _cap(self._redact(reason)), context=context)
+        try:
+            arguments = tool.validate(arguments)
+            ruling = strictest([policy.judge(tool.spec, arguments) for policy in self._policies])
+            if ruling.action != "allow" or said.permission:
+                refusal = await self._settle(replace(call, arguments=arguments), tool, ruling, said)
+                if refusal is not None:
+                    return Verdict(False, arguments, self._redact(refusal), context=context)
+        except ToolError as error:
+            return Verdict(False, arguments, self._redact(str(error)), invalid=True, context=context)
+        return Verdict(True, arguments, context=context)
+
+    async def run(self, call: ToolCall, tool: Tool, verdict: Verdict) -> ToolResult:
+        """Run an allowed call. A tool's failure is a result; a `VeilError` and cancellation pass through."""
+        spec = tool.spec
+        keeps_time = spec.effect in ("internal", "shell") or spec.name.startswith("mcp__")
+        confinement = await self._confinement() if spec.effect == "shell" else None
+        context = self._surroundings(call.id, spec, verdict.arguments, confinement)
+        output = Output(f"{spec.name} was stopped after {self._timeout:g} seconds.", is_error=True)
+        with anyio.move_on_after(math.inf if keeps_time else self._timeout):
+            try:
+                output = await tool.run(verdict.arguments, context)
+            except Exception as raised:
+                error = sole(raised)
+                if isinstance(error, ToolError):
+                    output = Output(str(error), is_error=True)
+                elif isinstance(error, VeilError):
+                    raise error from error.__cause__
+                elif spec.effect == "unknown" or isinstance(error, OSError | UnicodeError):
+                    output = Output(f"{spec.name} failed. {type(error).__name__}: {error}", is_error=True)
+                else:
+                    raise
+        result = ToolResult(call.id, output.text, output.is_error, output.images, output.diff)
+        return await self.observe(call, verdict, result)
+
+    async def observe(self, call: ToolCall, verdict: Verdict, result: ToolResult) -> ToolResult:
+        """What follows any run: redaction, the cap, post-hooks, and what the hooks want the model to know."""
+        text = _cap(self._redact(result.text))
+        notes = [verdict.context]
+        if result.is_error and "PostToolUseFailure" in self._hooks:
+            said = await self._hooks.fire(
+                "PostToolUseFailure", call.name, tool_input=verdict.arguments, tool_use_id=call.id, error=text
+            )
+            notes += [said.reason if said.blocked else "", said.context]
+        elif not result.is_error and "PostToolUse" in self._hooks:
+            said = await self._hooks.fire(
+                "PostToolUse",
+                call.name,
+                tool_input=verdict.arguments,
+                tool_use_id=call.id,
+                tool_response=text,
+            )
+            notes += [said.reason if said.blocked else "", said.context]
+        for note in filter(None, notes):
+            text += f"\n\n[From a hook] {_cap(self._redact(note))}"
+        diff = result.diff and self._redact(result.diff)
+        return result if (text, diff) == (result.text, result.diff) else replace(result, text=text, diff=diff)
+
+    def _unusable(self, call: ToolCall, tool: Tool | None) -> str:
+        if tool is None:
+            names = ", ".join(spec.name for spec in self._offer[1])
+            return f"There is no tool named {call.name[:100]!r}." + (
+                f" The tools are: {names}." if names else ""
+            )
+        return (
+            f"The arguments for {call.name} were not a JSON object, so nothing ran. Call it again with valid "
+            f"JSON; if they were cut off, send less at once. They began: {(call.malformed or '')[:200]}"
+        )
+
+    async def _settle(self, call: ToolCall, tool: Tool, ruling: Ruling, said: Outcome) -> str | None:
+        """Why the call may not run, after asking the user if it comes to that."""
+        if ruling.action == "deny":
+            return f"Denied. {ruling.reason} Do not try to reach the same end another way."
+        if said.permission == "ask":
+            ruling = Ruling("ask", said.reason or "A hook asks for approval.")
+        missing = [grant for grant in ruling.grants if grant not in self._grants]
+        # An agent's own hook cannot lift what an ancestor's policy asks for.
+        hook_allows = said.permission == "allow" and all(
+            policy.pre_hooks == self._policies[0].pre_hooks
+            or policy.judge(tool.spec, call.arguments).action == "allow"
+            for policy in self._policies[1:]
+        )
+        if ruling.action == "allow" or (ruling.grants and (hook_allows or not missing)):
+            return None
+        grant = ", ".join(missing) or None
+        if (asker := self._context.asker) is None:
+            remedy = (
+                f"The user can add {grant} to permissions.allow, or choose another --permission-mode."
+                if grant
+                else "The user can approve it in `veil chat`."
+            )
+            return f"Denied: this needs approval, and nobody is here to give it. {ruling.reason} {remedy}"
+        diff = await tool.preview(call.arguments, self._surroundings(call.id, tool.spec, call.arguments))
+        decision = await asker.approve(Approval(call, ruling.reason, diff and self._redact(diff), grant))
+        if decision.answer == "deny":
+            return f"The user denied this call. {decision.reason}".strip()
+        if decision.answer == "session":
+            self._grants.update(missing)
+        return None
+
+    def _surroundings(
+        self, call_id: str, spec: ToolSpec, arguments: JsonObject, confinement: Confinement | None = None
+    ) -> ToolContext:
+        checks = [policy.hides(spec, arguments) for policy in self._policies]
+        hidden = checks[0] if len(checks) == 1 else lambda path: any(check(path) for check in checks)
+        return replace(self._context, call_id=call_id, hidden=hidden, confinement=confinement)
+
+    async def _confinement(self) -> Confinement | None:
+        """A sandbox that is no wider than that of any policy."""
+        if all(policy.sandbox.mode == "off" for policy in self._policies):
+            return None
+        boxes = await anyio.to_thread.run_sync(
+            lambda: [box for p in self._policies if (box := p.confinement())]
+        )
+        folders = dict.fromkeys(folder for box in boxes for folder in box.writable)
+        return Confinement(
+            writable=tuple(
+                folder
+                for folder in folders
+                if all(any(map(folder.is_relative_to, box.writable)) for box in boxes)
+            ),
+            network=all(box.network for box in boxes),
+            protected=tuple(dict.fromkeys(path for box in boxes for path in box.protected)),
+            masked=tuple(dict.fromkeys(path for box in boxes for path in box.masked)),
+        )
+
+
+def _cap(text: str) -> str:
+    if len(text) <= MOST_TEXT:
+        return text
+    half = MOST_TEXT // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

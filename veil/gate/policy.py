@@ -1,0 +1,240 @@
+"""What one agent may do in one permission mode. Nothing here asks, runs or changes anything."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from veil.core.errors import ToolError
+from veil.core.messages import JsonObject
+from veil.core.tasks import PermissionMode
+from veil.core.tools import Confinement, ToolSpec
+from veil.gate.paths import Location, below, locate, split_pattern
+from veil.gate.protected import Protected, logins
+from veil.gate.redaction import Redactor
+from veil.gate.rules import Rule, host_of
+from veil.gate.rulings import ALLOW, Ruling, strictest
+from veil.settings.agent import Agent
+
+if TYPE_CHECKING:
+    from veil.settings.loading import Configuration
+
+_PLANNING = Ruling("deny", "Plan mode changes nothing. Read and search, then present a plan to the user.")
+_LOGIN = Ruling("deny", "That file holds a CLI's login, which no agent may touch.")
+
+
+class Policy:
+    """Raises `SettingsError` if one of the agent's rules is malformed."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        mode: PermissionMode,
+        *,
+        root: Path,
+        cwd: Path,
+        home: Path,
+        settings_files: Iterable[Path] = (),
+        secrets: Iterable[str] = (),
+        private_web: bool = False,
+    ) -> None:
+        self.mode, self.sandbox = mode, agent.sandbox
+        self.root, self.cwd, self._home = (os.path.realpath(path) for path in (root, cwd, home))
+        self._agent, self._settings_files = agent, tuple(settings_files)
+        self._redact, self._private_web = Redactor(secrets), private_web
+        self._logins = logins()
+        self.pre_hooks = agent.hooks.get("PreToolUse", ())
+        rules = agent.permissions
+        self.allow = [Rule(text, self.root, self.cwd, restricts=False) for text in rules.allow]
+        self._restrictions = [
+            (Rule(text, self.root, self.cwd, restricts=True), ruling)
+            for text, ruling in (
+                *((text, Ruling("deny", f"The rule {text} denies this.")) for text in rules.deny),
+                *((text, Ruling("ask", f"The rule {text} asks for approval.")) for text in rules.ask),
+            )
+        ]
+
+    @classmethod
+    def of(cls, config: "Configuration", agent: Agent, mode: PermissionMode) -> Self:
+        return cls(
+            agent,
+            mode,
+            root=config.root,
+            cwd=config.cwd,
+            home=config.home,
+            settings_files=config.files,
+            secrets=config.secrets(),
+            private_web=config.settings.web.allow_private,
+        )
+
+    def judge(self, spec: ToolSpec, arguments: JsonObject) -> Ruling:
+        """Raises `ToolError` if the path or URL in the arguments is none."""
+        subject = str(arguments.get(spec.subject) or "") if spec.subject else ""
+        try:
+            if spec.effect in ("read", "write"):
+                if spec.name == "glob":  # Its pattern can lead out of its folder.
+                    subject = str(Path(subject, split_pattern(str(arguments.get("pattern", "")))[0]))
+                return self.judge_file(spec, locate(subject, self.cwd))
+            if spec.effect == "shell":
+                return self._judge_command(spec, subject)
+            return self._judge_other(spec, subject)
+        except ValueError as error:
+            raise ToolError(f"The {spec.subject} for {spec.name} cannot be used: {error}.") from None
+
+    def restrictions(self, spec: ToolSpec) -> Iterator[tuple[Rule, Ruling]]:
+        """The deny rules and then the ask rules for a tool, each with what it says when it matches."""
+        return ((rule, ruling) for rule, ruling in self._restrictions if rule.covers(spec))
+
+    def judge_file(self, spec: ToolSpec, location: Location, *, bare_rules: bool = True) -> Ruling:
+        writes = spec.effect == "write"
+        ruling = self.restrict_file(spec, location, bare_rules=bare_rules)
+        if writes:
+            ruling = strictest((ruling, _PLANNING if self.mode == "plan" else self.protect(location)))
+        if ruling is not ALLOW or self.mode == "bypassPermissions":
+            return ruling
+        inside = self.in_project(location.real)
+        if inside and (not writes or self.mode == "acceptEdits"):
+            return ALLOW
+        if any(rule.covers(spec) and rule.matches_path(location) for rule in self.allow):
+            return ALLOW
+        if inside:
+            return Ruling("ask", "It changes a file in the project.", ("write_file(./**)",))
+        if not writes and below(location.real, f"{self._home}/skills") is not None:
+            return ALLOW
+        grant = f"{'write_file' if writes else 'read_file'}({location.real})"
+        return Ruling("ask", f"{location.real} is outside the project.", (grant,))
+
+    def restrict_file(self, spec: ToolSpec, location: Location, *, bare_rules: bool = False) -> Ruling:
+        """What the deny and ask rules say. A file that may not be read may not be changed either."""
+        if location.real in self._logins or location.written in self._logins:
+            return _LOGIN
+        for rule, ruling in self._restrictions:
+            applies = (
+                rule.covers(spec) if rule.path is None else rule.tool == "read_file" or rule.covers(spec)
+            )
+            if applies and (bare_rules or rule.path) and rule.matches_path(location):
+                return ruling
+        return ALLOW
+
+    def protect(self, location: Location) -> Ruling:
+        """The ruling on a change to this file that no mode, rule or grant can lift."""
+        if location in self._protected:
+            return Ruling("ask", f"{location.written} is one of the files that control what agents may do.")
+        return ALLOW
+
+    def in_project(self, path: str) -> bool:
+        return below(path, self.root) is not None
+
+    def _judge_command(self, spec: ToolSpec, command: str) -> Ruling:
+        from veil.gate import commands  # It imports tree-sitter.
+
+        if self.mode == "plan" and self.sandbox.mode == "off":
+            return _PLANNING
+        return strictest(commands.judge(self, spec, command))
+
+    def _judge_other(self, spec: ToolSpec, subject: str) -> Ruling:
+        is_url = spec.name == "web_fetch"
+        grant = f"{spec.name}({host_of(subject)})" if is_url else spec.name
+        matches = Rule.matches_url if is_url else Rule.matches_text
+        rulings = [
+            ruling
+            for rule, ruling in self.restrictions(spec)
+            # With no subject to hold a pattern against, the safe reading is that it matches.
+            if spec.subject is None or matches(rule, subject)
+        ]
+        if self.mode == "plan" and spec.effect == "unknown" and not spec.parallel:
+            rulings.append(_PLANNING)
+        if rulings or spec.effect == "internal" or self.mode == "bypassPermissions":
+            return strictest(rulings)
+        if any(rule.covers(spec) and matches(rule, subject) for rule in self.allow):
+            return ALLOW
+        return Ruling("ask", f"No rule allows {grant}.", (grant,))
+
+    def forbids(self, spec: ToolSpec) -> bool:
+        """Whether a rule denies every call of this tool."""
+        return any(r.pattern is None and ruling.action == "deny" for r, ruling in self.restrictions(spec))
+
+    def hides(self, spec: ToolSpec, arguments: JsonObject) -> Callable[[Path], bool]:
+        """Which files an approved call must leave out of what it lists or finds."""
+
+        def hidden(path: Path) -> bool:
+            if not self._restrictions and path.name not in (".credentials.json", "auth.json"):
+                return False
+            ruling = self.restrict_file(spec, locate(str(path), self.cwd))
+            if ruling.action != "ask":
+                return ruling.action == "deny"
+            # If the call itself names such a file, the user has been asked about it.
+            return ruling is not self.restrict_file(
+                spec, locate(arguments.get(spec.subject or "", ""), self.cwd)
+            )
+
+        return hidden
+
+    def enforceable_on_twin(self, spec: ToolSpec) -> bool:
+        """Whether a CLI's own version of a tool keeps to this policy, given that the gate sees each call."""
+        if spec.name == "web_fetch":
+            return self._private_web and not any(rule.pattern for rule, _ in self.restrictions(spec))
+        if spec.effect not in ("read", "write"):
+            return True
+        if spec.name in ("grep", "glob", "list_dir") and (
+            any(rule.path for rule, _ in self.restrictions(spec)) or any(map(self.in_project, self._logins))
+        ):
+            return False
+        return not self._holds_keys
+
+    def unguardable(self) -> str | None:
+        """Why an engine whose tools do not pass the gate would break this policy."""
+        if self._restrictions:
+            return f"it cannot enforce the rule {self._restrictions[0][0].text}"
+        if self.sandbox.mode != "off":
+            return "it cannot run its commands in Veil's sandbox"
+        if self.mode == "plan":
+            return "it cannot enforce plan mode"
+        return None
+
+    def confinement(self) -> Confinement | None:
+        """The sandbox for a command that starts now."""
+        if self.sandbox.mode == "off":
+            return None
+        folders = [".", *self.sandbox.writable] if self.sandbox.mode == "workspace" else self.sandbox.writable
+        writable = (
+            () if self.mode == "plan" else tuple(Path(locate(name, self.root).real) for name in folders)
+        )
+        masked = self._existing("read") | {Path(path) for path in self._logins if Path(path).exists()}
+        protected = {*self._protected.paths(), *self._existing("write")}
+        return Confinement(writable, self.sandbox.network, tuple(sorted(protected)), tuple(sorted(masked)))
+
+    def _existing(self, effect: str) -> set[Path]:
+        """The files and folders that rules now keep from being read, or from being written."""
+        tools = ("read_file",) if effect == "read" else ("write_file", "edit_file", "delete_file")
+        patterns = [rule.path for rule, _ in self._restrictions if rule.path and rule.tool in tools]
+        found: set[Path] = set()
+        pending = list({folder for pattern in patterns for folder in pattern.folders})
+        while pending:
+            path = pending.pop()
+            if any(pattern.matches(path) for pattern in patterns):
+                found.add(Path(path))
+            elif path != "/":
+                with suppress(OSError), os.scandir(path) as entries:
+                    for entry in entries:
+                        if entry.is_dir(follow_symlinks=False):
+                            pending.append(entry.path)
+                        elif any(pattern.matches(entry.path) for pattern in patterns):
+                            found.add(Path(entry.path))
+        return {path.resolve() for path in found if path.exists()}
+
+    @cached_property
+    def _protected(self) -> Protected:
+        return Protected(self.root, self._home, self._settings_files, self._agent)
+
+    @cached_property
+    def _holds_keys(self) -> bool:
+        """Whether a provider's key lies where projects usually keep one. A CLI copies what it reads."""
+        settings = (path for path in self._settings_files if self.in_project(os.path.realpath(path)))
+        for path in {*settings, *Path(self.root).glob(".env*"), *Path(self.cwd).glob(".env*")}:
+            with suppress(OSError):
+                if path.is_file() and self._redact(text := path.read_text(errors="replace")) != text:
+                    return True
+        return False

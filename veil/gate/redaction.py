@@ -1,0 +1,18 @@
+"""Keeps providers' keys out of text that models read and the store keeps."""
+
+from collections.abc import Iterable
+
+MARK = "[redacted]"
+SHORTEST = 8
+"""Anything shorter is a placeholder, such as `ollama`, and replacing it would garble ordinary text."""
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        # Longest first, so that a key which contains another is replaced whole.
+        self._secrets = sorted({text for text in secrets if len(text) >= SHORTEST}, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, MARK)
+        return text

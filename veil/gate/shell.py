@@ -1,0 +1,227 @@
+"""What a shell command would run, read and write, as far as its text can tell."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from veil.gate.wrappers import Command, Word, inner_scripts, spellings
+
+LONGEST = 200_000
+"""Characters."""
+MOST_COMMANDS = 500
+DEEPEST = 8
+"""Scripts within scripts, as with `bash -c`."""
+
+_PLAIN = frozenset(
+    """program list pipeline subshell compound_statement negated_command redirected_statement comment
+    command command_name command_substitution process_substitution if_statement elif_clause else_clause
+    while_statement for_statement do_group case_statement case_item file_redirect heredoc_redirect
+    herestring_redirect file_descriptor heredoc_start heredoc_body heredoc_content heredoc_end word number
+    string string_content raw_string ansi_c_string concatenation simple_expansion expansion variable_name
+    special_variable_name brace_expression variable_assignment variable_assignments extglob_pattern regex
+    declaration_command unset_command test_command unary_expression binary_expression test_operator""".split()
+)
+"""Anything else, such as a function or arithmetic, can run code that the text does not show."""
+_UNPARSED = frozenset({"word", "string_content", "heredoc_content", "regex", "extglob_pattern"})
+_SUBSTITUTION = re.compile(r"`|\$[(\[{]|[<>]\(")
+_SIMPLE_EXPANSION = re.compile(r"\$\{#?(\w+|[@*?#])((:?[-+?]|##?|%%?|//?)[^$`]*)?\}")
+_STEERING = re.compile(r"[A-Z_][A-Z0-9_]*|\w+_proxy|npm_\w+")
+"""Variables that the programs which follow may read, such as PATH."""
+_HARMLESS_VARIABLES = frozenset({"CI", "LANG", "LC_ALL", "NO_COLOR", "FORCE_COLOR", "TERM", "TZ"})
+
+
+@dataclass(slots=True)
+class Script:
+    commands: list[Command] = field(default_factory=list)
+    reads: list[Word] = field(default_factory=list)
+    writes: list[Word] = field(default_factory=list)
+    doubt: str | None = None
+    """Why it may run more than `commands`."""
+    variables: list[str] = field(default_factory=list)
+    """Those that it sets and that can change what an allowed program does."""
+
+
+@cache
+def _parser() -> Parser:
+    return Parser(Language(tree_sitter_bash.language()))
+
+
+def parse(source: str) -> Script:
+    script = Script()
+    _read(source, script, 0)
+    return script
+
+
+def _read(source: str, script: Script, depth: int) -> None:
+    if len(source) > LONGEST or depth > DEEPEST:
+        script.doubt = "it is too long or too deeply nested"
+        return
+    # tree-sitter-bash 0.25 splits words at these, and bash does not.
+    if re.search(r"[\x00-\x08\x0b-\x1f]|\S\\\n\S|(^|\s)\\[ \t]", source):
+        script.doubt = "it has a control character or an unusual backslash"
+        source = source.replace("\\\n", "")
+    first = len(script.commands)
+    for node in _walk(_parser().parse(source.encode(errors="replace")).root_node):
+        _visit(node, script, depth)
+        if len(script.commands) > MOST_COMMANDS:
+            script.doubt = "it has too many parts"
+            return
+    for command in script.commands[first:]:
+        if command.depth == depth:
+            _look_inside(command, script)
+
+
+def _look_inside(command: Command, script: Script) -> None:
+    if not all(spelling[0].known for spelling in spellings(command.words)):
+        script.doubt = "the name of a program is computed"
+    for inner in inner_scripts(command.words):
+        if inner is None:
+            script.doubt = "it hands a shell a script that is computed"
+        else:
+            _read(inner, script, command.depth + 1)
+
+
+def _walk(root: Node) -> Iterator[Node]:
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        yield node
+        if not _is_quoted_heredoc(node):
+            stack.extend(reversed(node.named_children))
+    if root.has_error:
+        yield root
+
+
+def _is_quoted_heredoc(node: Node) -> bool:
+    if node.type != "heredoc_body" or node.parent is None:
+        return False
+    return any(n.type == "heredoc_start" and re.search(r"['\"\\]", _text(n)) for n in node.parent.children)
+
+
+def _visit(node: Node, script: Script, depth: int) -> None:
+    if doubt := _doubt(node):
+        script.doubt = doubt
+    match node.type:
+        case "command":
+            if words := _words(node):
+                script.commands.append(Command(words, depth))
+        case "declaration_command" | "unset_command":
+            script.commands.append(Command(tuple(Word(_text(child)) for child in node.children), depth))
+        case "test_command":
+            script.commands.append(Command(tuple(map(Word, _text(node).split())), depth))
+        case "variable_assignment" | "for_statement":
+            name = _text(node.named_children[0])
+            prefixes_command = node.parent is not None and node.parent.type == "command"
+            if (prefixes_command or _STEERING.fullmatch(name)) and name not in _HARMLESS_VARIABLES:
+                script.variables.append(name)
+        case "file_redirect":
+            _redirect(node, script)
+
+
+def _doubt(node: Node) -> str | None:
+    kind = node.type
+    if node.has_error:
+        return "it is not valid shell, or not shell that Veil can parse"
+    if kind not in _PLAIN:
+        return f"it uses a {kind.replace('_', ' ')}"
+    if kind == "expansion" and not _SIMPLE_EXPANSION.fullmatch(_text(node)):
+        return "it uses an expansion that can run code"
+    # tree-sitter-bash 0.25 misses substitutions in here-documents, in expansions and in nested backticks.
+    if kind == "command_substitution" and _text(node).startswith("`") and "\\" in _text(node):
+        return "it nests backticks"
+    if kind == "heredoc_body" and not _is_quoted_heredoc(node) and re.search(r"`|\$[(\[]", _text(node)):
+        return "its here-document runs commands"
+    if kind in _UNPARSED and _SUBSTITUTION.search(
+        re.sub(r"\\.|(?<=[<>])\(" if kind == "string_content" else r"\\.", "", _text(node))
+    ):
+        return "it has a substitution that Veil cannot parse"
+    return None
+
+
+def _redirect(node: Node, script: Script) -> None:
+    operator = next((child.type for child in node.children if not child.is_named), "")
+    targets = _join(node.children_by_field_name("destination"))
+    if not targets or operator.endswith("-") or node.named_children[-1].type == "process_substitution":
+        return
+    target = targets[0]
+    if operator.endswith("&") and re.fullmatch(r"\d+-?|-", target.text):
+        return
+    if target.text not in ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"):
+        (script.writes if ">" in operator else script.reads).append(target)
+
+
+def _words(command: Node) -> tuple[Word, ...]:
+    nodes = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
+    words = _join(nodes)
+    # In `git >log push`, the grammar gives `push` to the redirection, and that to the whole pipeline.
+    redirects = command.children_by_field_name("redirect")
+    node = command
+    while (parent := node.parent) and parent.type in (
+        "pipeline",
+        "list",
+        "negated_command",
+        "redirected_statement",
+    ):
+        if parent.type == "redirected_statement":
+            redirects += parent.children_by_field_name("redirect")
+        elif parent.end_byte != node.end_byte:
+            break
+        node = parent
+    for redirect in redirects:
+        redirects += redirect.children_by_field_name("redirect")
+        closes = any(child.type in (">&-", "<&-") for child in redirect.children)
+        words += _join(redirect.children_by_field_name("destination"))[0 if closes else 1 :]
+        words += _join(redirect.children_by_field_name("argument"))
+    return tuple(words)
+
+
+def _join(nodes: list[Node]) -> list[Word]:
+    """Nodes that touch are one word."""
+    groups: list[list[Node]] = []
+    for node in nodes:
+        if groups and groups[-1][-1].end_byte == node.start_byte:
+            groups[-1].append(node)
+        else:
+            groups.append([node])
+    return [_word(group) for group in groups]
+
+
+def _word(nodes: list[Node]) -> Word:
+    text = "".join(map(_text, nodes))
+    pieces = [piece for node in nodes for piece in _pieces(node)]
+    values = [_value(piece) for piece in pieces]
+    bare = re.sub(r"\\.", "", "".join(_text(piece) for piece in pieces if piece.type == "word"))
+    if None in values or re.search(r"\{[^{]*(,|\.\.)", bare):
+        return Word(text.replace('"', ""), known=False)
+    is_glob = re.search(r"[*?\[]", bare) is not None and text != "["
+    return Word("".join(value or "" for value in values), known=not is_glob, is_glob=is_glob)
+
+
+def _pieces(node: Node) -> list[Node]:
+    if node.type in ("command_name", "concatenation"):
+        return [piece for child in node.children for piece in _pieces(child)]
+    return [node]
+
+
+def _value(node: Node) -> str | None:
+    """What a piece of a word stands for, unless that is computed."""
+    text = _text(node)
+    if node.type == "string" and all(child.type == "string_content" for child in node.named_children):
+        return re.sub(r'\\([$`"\\])|\\\n', r"\1", text[1:-1])
+    if node.type == "raw_string":
+        return text[1:-1]
+    if node.type in ("word", "number", "==", "=~") and not node.named_children:
+        try:
+            return " ".join(shlex.split(text)) if "\\" in text else text
+        except ValueError:
+            return None
+    return None
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
