@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from veil.core.asking import Request
-from veil.core.messages import JsonObject, ToolCall
+from veil.core.messages import Image, JsonObject, ToolCall
 from veil.core.usage import Usage
 
 PermissionMode = Literal["default", "acceptEdits", "bypassPermissions", "plan"]
@@ -81,3 +81,45 @@ class Task:
     """The task whose agent started this one."""
     created_at: float = 0
     updated_at: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a task works, and what it takes to find its settings again in another process."""
+
+    cwd: str
+    settings_file: str | None = None
+    trust: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """A budget that several tasks may draw on: a task and those that it starts, or a batch."""
+
+    id: str
+    max_steps: int | None = None
+    max_tokens: int | None = None
+    max_usd: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Authority:
+    """Whose policy binds a task besides its own agent's."""
+
+    agent: str
+    mode: AgentMode
+    permission_mode: PermissionMode
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Order:
+    """What a task was asked to do: all that another process needs to run or resume it."""
+
+    prompt: str
+    images: tuple[Image, ...] = ()
+    options: TurnOptions = field(default_factory=TurnOptions)
+    place: Place
+    ancestors: tuple[Authority, ...] = ()
+    """The agents above this one, from the top down."""
+    allowances: tuple[Allowance, ...] = ()
+    """What it draws on besides its own limits."""

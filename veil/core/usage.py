@@ -21,3 +21,17 @@ class Usage:
             self.cached_tokens + other.cached_tokens,
             sum(costs) if costs else None,
         )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Spend:
+    """A total. The fields that it is not grouped by are None."""
+
+    day: str | None = None
+    """An ISO date, in local time."""
+    agent: str | None = None
+    provider: str | None = None
+    metered: bool | None = None
+    """False if a subscription covered it. The cost is then what the API would have charged."""
+    steps: int = 0
+    usage: Usage = Usage()

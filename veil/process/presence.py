@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,11 @@ def _locked(folder: Path, how: int) -> Iterator[int]:
         os.close(descriptor)
 
 
+def exclusively(folder: Path) -> AbstractContextManager[int]:
+    """Wait until no other process holds the folder, and hold it for the block."""
+    return _locked(folder, fcntl.LOCK_EX)
+
+
 def is_alive(folder: Path) -> bool:
     try:
         with _locked(folder, fcntl.LOCK_SH | fcntl.LOCK_NB):
@@ -46,11 +51,11 @@ def present(parent: Path) -> Iterator[Presence]:
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = parent / uuid.uuid4().hex
     with ExitStack() as held:
-        with _locked(parent, fcntl.LOCK_EX):  # so that no sweep meets a folder before its lock
+        with exclusively(parent):  # so that no sweep meets a folder before its lock
             for other in parent.iterdir():
                 if not is_alive(other):
                     shutil.rmtree(other, ignore_errors=True)
             folder.mkdir(mode=0o700)
-            descriptor = held.enter_context(_locked(folder, fcntl.LOCK_EX))
+            descriptor = held.enter_context(exclusively(folder))
         held.callback(shutil.rmtree, folder, ignore_errors=True)
         yield Presence(folder, descriptor)

@@ -1,0 +1,192 @@
+"""Views of the stored messages that a strict provider accepts. Nothing here changes what is stored."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from veil.core.messages import Image, Message, Part, Reasoning, Summary, Text, ToolCall, ToolResult
+
+UNKNOWN_OUTCOME = (
+    "The outcome of this call is unknown: Veil stopped before its result was stored. "
+    "It may have run, so check before repeating it."
+)
+_NO_IMAGE = "[An image is left out here, because this model reads only text.]"
+_PLAIN_ID = re.compile(r"[!-~]{1,200}")
+
+_Slot = tuple[int, int]
+"""A call's place: the index of its message, and its index among that message's parts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    """The model that a view is for."""
+
+    provider: str
+    model: str | None = None
+    images: bool = True
+    summaries: bool = True
+    """False if it must get the originals even where a summary stands in for them."""
+
+    def wrote(self, message: Message) -> bool:
+        return message.provider == self.provider and self.model in (None, message.model)
+
+
+def _pair(messages: Sequence[Message]) -> dict[_Slot, Message | None]:
+    """The result of each call. Ids may repeat, so a result belongs to the latest step that awaits it."""
+    results: dict[_Slot, Message | None] = {}
+    awaited: defaultdict[str, list[_Slot]] = defaultdict(list)
+    for index, message in enumerate(messages):
+        for position, part in reversed(list(enumerate(message.parts))):
+            if isinstance(part, ToolCall):
+                results[index, position] = None
+                awaited[part.id].append((index, position))
+            elif isinstance(part, ToolResult) and awaited[part.call_id]:
+                results[awaited[part.call_id].pop()] = message
+    return results
+
+
+def unanswered(messages: Sequence[Message]) -> list[ToolCall]:
+    slots = sorted(slot for slot, result in _pair(messages).items() if result is None)
+    return [call for index, at in slots if isinstance(call := messages[index].parts[at], ToolCall)]
+
+
+def with_results(messages: Sequence[Message], seq: int) -> int:
+    """The first position from `seq` on at which a cut parts no call from its result."""
+    for (index, _), result in sorted(_pair(messages).items()):
+        if result is not None and messages[index].seq <= seq:
+            seq = max(seq, result.seq)
+    return seq
+
+
+def left_out(messages: Sequence[Message], reader: Reader) -> list[str]:
+    """What of these messages the reader will not get, in words for the user."""
+    parts = [(message, part) for message in messages for part in message.parts]
+    images = sum(len(p.images) if isinstance(p, ToolResult) else isinstance(p, Image) for _, p in parts)
+    last = next((message for message in reversed(messages) if message.role != "note"), None)
+    losses = {
+        "another model's reasoning": any(isinstance(p, Reasoning) and not reader.wrote(m) for m, p in parts),
+        f"{images} image{'s' * (images > 1)} (it reads only text)": images and not reader.images,
+        "the reply that broke off": last is not None and last.partial,
+    }
+    return [words for words, lost in losses.items() if lost]
+
+
+class History:
+    """One reader's view of a session that only grows. Each call costs what was added since the last."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._scanned = 0
+        self._read = 0
+        self._settled: list[Message] = []
+        self._ids: set[str] = set()
+
+    def view(self, stored: Sequence[Message]) -> list[Message]:
+        """See `Turn.history` for what holds of it."""
+        self._apply_summary(stored)
+        fresh = [message for message in stored[self._read :] if message.role != "note"]
+        results = _pair(fresh)
+        # Nothing that comes later can change how these read.
+        final = bool(fresh) and fresh[-1].role != "assistant" and None not in results.values()
+        ids = self._ids if final else set(self._ids)
+        added = list(self._arrange(fresh, results, ids))
+        if added and not self._settled and added[0].role != "user":
+            added.insert(0, Message("user", (Text("(The conversation starts here.)"),), automatic=True))
+        if not final:
+            return self._settled + added
+        self._settled += added
+        self._read = len(stored)
+        return list(self._settled)
+
+    def _apply_summary(self, stored: Sequence[Message]) -> None:
+        summaries = [p for m in stored[self._scanned :] for p in m.parts if isinstance(p, Summary)]
+        self._scanned = len(stored)
+        if summaries and self._reader.summaries:
+            self._read = sum(message.seq <= summaries[-1].through for message in stored)
+            self._settled, self._ids = [_stand_in(summaries[-1], stored)], set()
+
+    def _arrange(
+        self, messages: Sequence[Message], results: dict[_Slot, Message | None], ids: set[str]
+    ) -> Iterator[Message]:
+        step: Message | None = None
+        answers: list[Message] = []
+        for index, stored in enumerate(messages):
+            superseded = stored.partial and [m.role for m in messages[index + 1 : index + 2]] != ["user"]
+            message, own_answers = self._adapt(stored, index, results, ids)
+            if stored.role != "tool" and (not message.parts or (superseded and not own_answers)):
+                continue
+            if step and message.role == "assistant" and _same_step(step, message):
+                step = replace(step, parts=step.parts + message.parts, opaque=step.opaque or message.opaque)
+                answers += own_answers
+                continue
+            if step:
+                yield from (step, *answers)
+            step, answers = (message, own_answers) if message.role == "assistant" else (None, [])
+            if message.role == "user":
+                yield message
+        if step:
+            yield from (step, *answers)
+
+    def _adapt(
+        self, message: Message, index: int, results: dict[_Slot, Message | None], ids: set[str]
+    ) -> tuple[Message, list[Message]]:
+        """The message as the reader gets it, and the results of its calls."""
+        own = self._reader.wrote(message)
+        parts: list[Part] = []
+        answers: list[Message] = []
+        for position, part in enumerate(message.parts):
+            match part:
+                case ToolCall():
+                    keep = own and part.id not in ids and _PLAIN_ID.fullmatch(part.id)
+                    call = part if keep else replace(part, id=_fresh_id(message.seq, position, ids))
+                    ids.add(call.id)
+                    parts.append(call)
+                    answers.append(self._answer(call, results[index, position], message.seq))
+                case Image():
+                    parts.append(part if self._reader.images else Text(_NO_IMAGE))
+                case Text() if part.text.strip():
+                    parts.append(part)
+                case Reasoning() if own and not message.partial:
+                    parts.append(part)
+        if all(isinstance(part, Reasoning) for part in parts):
+            parts = []
+        opaque = message.opaque if own else None
+        unchanged = tuple(parts) == message.parts and opaque is message.opaque
+        return message if unchanged else replace(message, parts=tuple(parts), opaque=opaque), answers
+
+    def _answer(self, call: ToolCall, stored: Message | None, seq: int) -> Message:
+        if stored is None:
+            return Message("tool", (ToolResult(call.id, UNKNOWN_OUTCOME, is_error=True),), seq=seq)
+        result = stored.results[0]
+        if result.images and not self._reader.images:
+            result = replace(result, text=f"{result.text}\n{_NO_IMAGE}".strip(), images=())
+        if result.call_id != call.id:
+            result = replace(result, call_id=call.id)
+        return stored if result is stored.parts[0] else replace(stored, parts=(result,))
+
+
+def _same_step(step: Message, message: Message) -> bool:
+    """CLIs report the calls of one step one by one."""
+    same_model = (step.provider, step.model) == (message.provider, message.model)
+    return same_model and not (step.opaque and message.opaque)
+
+
+def _fresh_id(seq: int, position: int, taken: set[str]) -> str:
+    """Nine letters and digits suit every provider. They are the same each time, so prompt caches hit."""
+    candidate = f"{seq}.{position}"
+    while True:
+        candidate = "v" + hashlib.sha256(candidate.encode()).hexdigest()[:8]
+        if candidate not in taken:
+            return candidate
+
+
+def _stand_in(summary: Summary, stored: Sequence[Message]) -> Message:
+    """The summary as a user message. A request that it covers and that is still open stays word for word."""
+    text = f"The conversation so far was compacted into this summary:\n\n{summary.text}"
+    written = next(m.seq for m in reversed(stored) if summary in m.parts)
+    requests = [m for m in stored if m.role == "user" and not m.automatic and m.seq < written]
+    if requests and requests[-1].seq <= summary.through and len(requests[-1].text) <= 8000:
+        text += f"\n\nThe user's latest message was:\n\n{requests[-1].text}"
+    return Message("user", (Text(text),), automatic=True, seq=summary.through)

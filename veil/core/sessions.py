@@ -1,0 +1,45 @@
+"""What is known of a session without reading its messages."""
+
+import secrets
+from dataclasses import dataclass
+
+from veil.core.tasks import AgentMode
+
+
+def new_id() -> str:
+    """For sessions and tasks. Any unique start of one, from four characters, names it too."""
+    return secrets.token_hex(8)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SessionInfo:
+    session_id: str
+    title: str = ""
+    agent: str = "default"
+    mode: AgentMode = "task"
+    cwd: str
+    provider: str | None = None
+    """The one that answered last."""
+    model: str | None = None
+    parent_id: str | None = None
+    """The session whose agent started this one."""
+    origin: str | None = None
+    """What it was forked or imported from."""
+    task_id: str | None = None
+    """Its latest turn."""
+    last_seq: int = 0
+    rewinds: int = 0
+    """Whoever holds a copy of its messages must read them again when this has changed."""
+    created_at: float = 0
+    updated_at: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """A session's newest message with the words that were searched for."""
+
+    session_id: str
+    title: str
+    seq: int
+    excerpt: str
+    updated_at: float

@@ -1,0 +1,151 @@
+"""The schema. A change here needs a migration, and a test compares the two.
+
+Times are seconds since the epoch. JSON is kept as ASCII text, so that every database returns it unchanged.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+_Serial = BigInteger().with_variant(Integer(), "sqlite")
+
+
+def _session(**options: Any) -> Column[str]:
+    return Column("session_id", Text, ForeignKey("sessions.session_id", ondelete="CASCADE"), **options)
+
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("session_id", Text, primary_key=True),
+    Column("title", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("mode", Text, nullable=False),
+    Column("cwd", Text, nullable=False),
+    Column("provider", Text),
+    Column("model", Text),
+    Column("parent_id", Text, index=True),
+    Column("origin", Text, index=True),
+    Column("task_id", Text),
+    Column("last_seq", Integer, nullable=False),
+    Column("rewinds", Integer, nullable=False),
+    Column("holder", Text),  # the lease
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False, index=True),
+    Index("ix_sessions_cwd", "cwd", "updated_at"),
+)
+
+messages = Table(
+    "messages",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    _session(nullable=False),
+    Column("seq", Integer, nullable=False),
+    Column("discarded", Boolean, nullable=False),  # by a rewind
+    Column("body", Text, nullable=False),
+    Column("words", Text, nullable=False),  # what the full-text index covers
+    Index("ix_messages_position", "session_id", "seq", unique=True),
+)
+
+bindings = Table(
+    "bindings",
+    metadata,
+    _session(primary_key=True),
+    Column("provider", Text, primary_key=True),
+    Column("external_session_id", Text, nullable=False),
+    Column("seen_seq", Integer, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("clean", Boolean, nullable=False),
+)
+
+journal = Table(
+    "journal",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    _session(nullable=False),
+    Column("provider", Text, nullable=False),
+    Column("entries", Text, nullable=False),
+    Index("ix_journal_binding", "session_id", "provider"),
+)
+
+inbox = Table(  # text for a session that another process may be running
+    "inbox",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    _session(nullable=False, index=True),
+    Column("text", Text, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("task_id", Text, primary_key=True),
+    _session(nullable=False, index=True),
+    Column("status", Text, nullable=False, index=True),
+    Column("mode", Text, nullable=False),
+    Column("parent_id", Text, index=True),
+    Column("started", Boolean, nullable=False),  # its prompt is among the messages
+    Column("stop", Text),  # the status that another process wants it to end with
+    Column("state", Text, nullable=False),
+    Column("request", Text, nullable=False),
+    Column("created_at", Double, nullable=False, index=True),
+)
+
+usage = Table(  # it outlives its session: deleting one gives no money back
+    "usage",
+    metadata,
+    Column("task_id", Text, primary_key=True),
+    Column("day", Text, primary_key=True, index=True),
+    Column("provider", Text, primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("metered", Boolean, primary_key=True),
+    Column("session_id", Text, nullable=False, index=True),
+    Column("agent", Text, nullable=False),
+    Column("steps", Integer, nullable=False),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("cached_tokens", BigInteger, nullable=False),
+    Column("cost_usd", Double),
+)
+
+allowances = Table(  # what has been drawn on each
+    "allowances",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("steps", Integer, nullable=False),
+    Column("tokens", BigInteger, nullable=False),
+    Column("cost_usd", Double, nullable=False),
+)
+
+cooldowns = Table(
+    "cooldowns",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("provider", Text, nullable=False),
+    Column("model", Text),
+    Column("kind", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("until", Double, nullable=False),
+)
+
+holders = Table(  # the processes that may hold leases
+    "holders",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("machine", Text, nullable=False),
+    Column("folder", Text, nullable=False),
+    Column("beat_at", Double, nullable=False),
+)

@@ -1,0 +1,126 @@
+"""Queries on tasks. Every turn is one, also in chat."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection, Row, insert, select, update
+
+from veil.core.encoding import dumps, loads
+from veil.core.errors import UsageError
+from veil.core.tasks import Failure, Order, Status, Task
+from veil.store import leases, usage
+from veil.store.leases import Holder
+from veil.store.sql import resolve, storable
+from veil.store.tables import sessions, tasks
+
+_ROWS = select(
+    tasks.c.task_id, tasks.c.status, tasks.c.state, sessions.c.holder, sessions.c.task_id.label("latest")
+).join_from(tasks, sessions)
+_DIED = Failure("interrupted", "The process that ran it ended. `veil tasks resume` carries it on.")
+
+
+def create(connection: Connection, task: Task, order: Order) -> None:
+    columns = {name: getattr(task, name) for name in ("task_id", "session_id", "status", "mode", "parent_id")}
+    row = {"started": False, "state": dumps(task), "request": dumps(order), "created_at": task.created_at}
+    connection.execute(insert(tasks), columns | row)
+
+
+def order(connection: Connection, task_id: str) -> tuple[Order, bool]:
+    """What it was asked, and whether its prompt has been stored as a message."""
+    row = connection.execute(select(tasks.c.request, tasks.c.started).filter_by(task_id=task_id)).one()
+    return loads(Order, row.request), row.started
+
+
+def claim(connection: Connection, task: Task, was: Status, order: Order) -> None:
+    """Make it the running turn of its session, unless it was cancelled meanwhile. Needs the lease."""
+    unchanged = update(tasks).filter_by(task_id=task.task_id).where(tasks.c.status.in_([was, "running"]))
+    values = {"status": task.status, "state": dumps(task), "request": dumps(order), "stop": None}
+    if not connection.execute(unchanged.values(values)).rowcount:
+        raise UsageError(f"Task {task.task_id} has just been changed by another process. Look at it again.")
+    connection.execute(update(sessions).filter_by(session_id=task.session_id).values(task_id=task.task_id))
+
+
+def mark_started(connection: Connection, task: Task) -> None:
+    connection.execute(update(tasks).filter_by(task_id=task.task_id).values(started=True))
+    untitled = update(sessions).filter_by(session_id=task.session_id, title="")
+    connection.execute(untitled.values(title=storable(task.title)))
+
+
+def save(connection: Connection, task: Task) -> None:
+    """Needs the lease."""
+    values = {"status": task.status, "state": dumps(task)}
+    connection.execute(update(tasks).filter_by(task_id=task.task_id).values(values))
+
+
+def note_answerer(connection: Connection, session_id: str, provider: str, model: str | None) -> None:
+    connection.execute(
+        update(sessions).filter_by(session_id=session_id).values(provider=provider, model=model)
+    )
+
+
+def move(connection: Connection, task: Task, was: Status) -> bool:
+    """Store a task that no process is running, if its status is still `was`."""
+    before = [was, "running"] if was == "interrupted" else [was]
+    unchanged = update(tasks).filter_by(task_id=task.task_id).where(tasks.c.status.in_(before))
+    return connection.execute(unchanged.values(status=task.status, state=dumps(task))).rowcount == 1
+
+
+def ask_to_stop(connection: Connection, task_id: str, status: Status) -> None:
+    connection.execute(update(tasks).filter_by(task_id=task_id, status="running").values(stop=status))
+
+
+def asked_to_stop(connection: Connection) -> dict[str, Status]:
+    query = select(tasks.c.task_id, tasks.c.stop).filter_by(status="running").where(tasks.c.stop.is_not(None))
+    return {row.task_id: row.stop for row in connection.execute(query)}
+
+
+def get(connection: Connection, task_id: str, me: Holder) -> Task:
+    """Raises `NotFound`."""
+    rows = connection.execute(_ROWS.where(tasks.c.task_id == storable(task_id))).all()
+    if not rows:
+        return get(connection, resolve(connection, tasks.c.task_id, task_id), me)
+    return _build(connection, rows, me)[0]
+
+
+def page(
+    connection: Connection,
+    me: Holder,
+    *,
+    limit: int | None,
+    offset: int = 0,
+    session_id: str | None = None,
+    parent_id: str | None = None,
+    ids: Collection[str] | None = None,
+) -> list[Task]:
+    """The newest first. Turns of a chat are left out unless they are asked for by session or id."""
+    query = _ROWS.order_by(tasks.c.created_at.desc()).limit(limit).offset(offset)
+    if ids is not None:
+        query = query.where(tasks.c.task_id.in_(ids))
+    elif session_id is not None:
+        query = query.where(tasks.c.session_id == session_id)
+    else:
+        query = query.where(tasks.c.mode != "chat")
+    if parent_id is not None:
+        query = query.where(tasks.c.parent_id == parent_id)
+    return _build(connection, connection.execute(query).all(), me)
+
+
+def _build(connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]], me: Holder) -> list[Task]:
+    """A task that is stored as running but has no living holder reads as interrupted."""
+    alive = leases.living(connection, me) if any(row.status == "running" for row in rows) else set()
+    spent = usage.of_tasks(connection, [row.task_id for row in rows])
+    built = []
+    for row in rows:
+        task = loads(Task, row.state)
+        if row.task_id in spent:
+            task = replace(task, steps=spent[row.task_id].steps, usage=spent[row.task_id].usage)
+        if row.status == "running" and (row.latest != row.task_id or row.holder not in alive):
+            # It may have ended in good order, and its process too, since the row was read.
+            again = connection.execute(_ROWS.where(tasks.c.task_id == row.task_id)).first()
+            if again is not None and again != row:
+                task = _build(connection, [again], me)[0]
+            else:
+                task = replace(task, status="interrupted", error=_DIED)
+        built.append(task)
+    return built
