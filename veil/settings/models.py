@@ -1,10 +1,10 @@
 """settings.json."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, SerializeAsAny
 
-from veil.settings.providers import Provider, Section
+from veil.settings.providers import Provider, Section, typed_provider
 from veil.settings.sections import (
     Compaction,
     HookEvent,
@@ -17,6 +17,16 @@ from veil.settings.sections import (
 )
 
 
+def _provider_name(name: str) -> str:
+    if not name or "/" in name:
+        raise ValueError("a provider needs a name with no '/', since routes are spelled provider/model.")
+    return name
+
+
+ProviderName = Annotated[str, AfterValidator(_provider_name)]
+ProviderEntry = Annotated[SerializeAsAny[Provider], BeforeValidator(typed_provider)]
+
+
 class Chain(Section):
     """Routes are spelled `provider` or `provider/model`."""
 
@@ -25,24 +35,28 @@ class Chain(Section):
 
 
 class Routing(Chain):
-    per_agent: dict[str, Chain] = Field({})
+    per_agent: dict[str, Chain] = Field(default={})
 
 
 class Budget(Section):
-    daily_usd: PositiveFloat | None = Field(None, description="A cap on metered spend, over all processes.")
+    daily_usd: PositiveFloat | None = Field(
+        default=None, description="A cap on metered spend, over all processes."
+    )
     on_exhaustion: Literal["stop", "wait"] = "stop"
 
 
 class Settings(Section):
-    providers: dict[str, Provider] = Field({})
+    providers: dict[ProviderName, ProviderEntry] = Field(default={})
     routing: Routing = Routing()
     permissions: Permissions = Permissions()
     sandbox: Sandbox = Sandbox()
-    hooks: dict[HookEvent, tuple[HookGroup, ...]] = Field({})
-    mcp_servers: dict[str, McpServer] = Field({})
-    python_tools: tuple[str, ...] = Field((), description="Functions, as file.py:name or module:name.")
+    hooks: dict[HookEvent, tuple[HookGroup, ...]] = Field(default={})
+    mcp_servers: dict[str, McpServer] = Field(default={})
+    python_tools: tuple[str, ...] = Field(
+        default=(), description="Functions, as file.py:name or module:name."
+    )
     limits: Limits = Limits()
     budget: Budget = Budget()
     compaction: Compaction = Compaction()
     web: Web = Web()
-    database_url: str | None = Field(None, repr=False)
+    database_url: str | None = Field(default=None, repr=False)

@@ -1,8 +1,10 @@
 """The entries of `providers`, one model per built-in type."""
 
-from typing import Any, Literal
+import re
+from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -10,13 +12,36 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 from veil.core.tasks import PermissionMode
 
 
+def _url(text: str) -> str:
+    if not re.match(r"https?://[^/\s]|\$\{", text.strip(), re.IGNORECASE):
+        raise ValueError("must be a URL that starts with http:// or https://.")
+    return text.strip()
+
+
+Url = Annotated[str, AfterValidator(_url)]
+
+
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        """Pydantic's own error does not say which keys there are, so it allows no suggestion."""
+        if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            if keys := [key for key in data if key not in known]:
+                raise PydanticCustomError(
+                    "unknown_keys", "Unknown keys {keys}", {"keys": keys, "known": known}
+                )
+        return data
 
 
 class Prices(Section):
@@ -32,34 +57,40 @@ class Provider(Section):
 
     type: str
     model: str | None = None
-    effort: str | None = Field(None, description="Reasoning effort, in the model's own words.")
+    effort: str | None = Field(default=None, description="Reasoning effort, in the model's own words.")
     max_retries: NonNegativeInt = Field(
-        2, description="Retries of a passing failure, before the next provider."
+        default=2, description="Retries of a passing failure, before the next provider."
     )
-    max_concurrency: PositiveInt | None = Field(None, description="Turns at once, per Veil process.")
-    context_window: PositiveInt | None = Field(None, description="In tokens.")
-    idle_timeout: PositiveFloat = Field(300, description="The longest silence, in seconds.")
-    images: bool | None = Field(None, description="False for a model that reads only text.")
-    prices: Prices | None = Field(None, description="For a model whose price Veil does not know.")
-    permission_mode: PermissionMode | None = Field(None, description="Applies when it is first in the chain.")
+    max_concurrency: PositiveInt | None = Field(default=None, description="Turns at once, per Veil process.")
+    context_window: PositiveInt | None = Field(default=None, description="In tokens.")
+    idle_timeout: PositiveFloat = Field(default=300, description="The longest silence, in seconds.")
+    images: bool | None = Field(default=None, description="False for a model that reads only text.")
+    prices: Prices | None = Field(default=None, description="For a model whose price Veil does not know.")
+    permission_mode: PermissionMode | None = Field(
+        default=None, description="Applies when it is first in the chain."
+    )
 
 
 class OpenAIProvider(Provider):
     """Any OpenAI-compatible Chat Completions API."""
 
     type: Literal["openai"] = "openai"
-    base_url: str = "https://api.openai.com/v1"
-    api_key: str | None = Field(None, repr=False)
-    headers: dict[str, str] = Field({}, repr=False, description="Sent with every request.")
-    extra_body: dict[str, Any] = Field({}, description="Added to the body of every request.")
+    base_url: Url = "https://api.openai.com/v1"
+    api_key: str | None = Field(default=None, repr=False)
+    headers: dict[str, str] = Field(default={}, repr=False, description="Sent with every request.")
+    extra_body: dict[str, Any] = Field(default={}, description="Added to the body of every request.")
 
 
 class VendorCliProvider(Provider):
-    path: str | None = Field(None, description="The binary, if not the bundled one.")
-    base_url: str | None = None
-    api_key: str | None = Field(None, repr=False, description="Without one, the CLI's own saved login pays.")
-    env: dict[str, str] = Field({}, repr=False, description="Added to the CLI's allowlisted environment.")
-    native_tools: bool = Field(True, description="Keep the CLI's own file tools, behind Veil's gate.")
+    path: str | None = Field(default=None, description="The binary, if not the bundled one.")
+    base_url: Url | None = None
+    api_key: str | None = Field(
+        default=None, repr=False, description="Without one, the CLI's own saved login pays."
+    )
+    env: dict[str, str] = Field(
+        default={}, repr=False, description="Added to the CLI's allowlisted environment."
+    )
+    native_tools: bool = Field(default=True, description="Keep the CLI's own file tools, behind Veil's gate.")
 
 
 class ClaudeProvider(VendorCliProvider):
@@ -72,4 +103,35 @@ class CodexProvider(VendorCliProvider):
     """The Codex CLI."""
 
     type: Literal["codex-cli"] = "codex-cli"
-    max_concurrency: PositiveInt | None = Field(2, description="Turns at once, per Veil process.")
+    max_concurrency: PositiveInt | None = Field(default=2, description="Turns at once, per Veil process.")
+
+
+class PluginProvider(Provider):
+    """A type that a plugin adds. Its engine checks the other keys, which are in `model_extra`."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+PROVIDER_MODELS: dict[str, type[Provider]] = {
+    "openai": OpenAIProvider,
+    "claude-cli": ClaudeProvider,
+    "codex-cli": CodexProvider,
+}
+"""By type. An entry here is all that validation and the generated schema need."""
+
+
+def typed_provider(entry: Any) -> Any:
+    """An entry as the model of its type."""
+    if not isinstance(entry, dict):
+        return entry
+    name = entry.get("type")
+    if not isinstance(name, str):
+        raise ValueError(f'needs a "type", such as {", ".join(PROVIDER_MODELS)}.')
+    if name in PROVIDER_MODELS:
+        return PROVIDER_MODELS[name].model_validate(entry)
+    from importlib.metadata import entry_points
+
+    known = sorted({*PROVIDER_MODELS, *entry_points(group="veil.engines").names})
+    if name not in known:
+        raise PydanticCustomError("unknown_type", "Unknown type {name}", {"name": name, "known": known})
+    return PluginProvider.model_validate(entry)

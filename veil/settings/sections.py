@@ -1,8 +1,9 @@
 """The sections that settings.json and agent.json share."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, ValidationInfo, model_validator
 
 from veil.core.tasks import PermissionMode
 from veil.settings.providers import Section
@@ -21,40 +22,74 @@ HookEvent = Literal[
 ]
 
 
+def _rule(text: str) -> str:
+    if not re.fullmatch(r"[^\s()]+\s*(\(.*\))?", text.strip(), re.DOTALL):
+        raise ValueError(f"{text!r} is no rule. Write TOOL or TOOL(PATTERN), as in bash(git *).")
+    return text.strip()
+
+
+def _matcher(text: str) -> str:
+    try:
+        re.compile("" if text == "*" else text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"{text!r} is no regular expression: {error}.") from None
+    return text
+
+
+Rule = Annotated[str, AfterValidator(_rule)]
+Matcher = Annotated[str, AfterValidator(_matcher)]
+
+
 class Permissions(Section):
     mode: PermissionMode | None = None
-    allow: tuple[str, ...] = Field((), description="Rules such as bash(git *) for what runs unasked.")
-    ask: tuple[str, ...] = Field((), description="Rules for what always needs approval.")
-    deny: tuple[str, ...] = Field((), description="Rules for what never runs, in any mode.")
+    allow: tuple[Rule, ...] = Field(
+        default=(), description="Rules such as bash(git *) for what runs unasked."
+    )
+    ask: tuple[Rule, ...] = Field(default=(), description="Rules for what always needs approval.")
+    deny: tuple[Rule, ...] = Field(default=(), description="Rules for what never runs, in any mode.")
 
 
 class Sandbox(Section):
     mode: Literal["off", "workspace", "read-only"] = "off"
     network: bool = False
-    writable: tuple[str, ...] = Field((), description="More folders that commands may write to.")
+    writable: tuple[str, ...] = Field(default=(), description="More folders that commands may write to.")
 
 
 class Hook(Section):
     type: Literal["command"] = "command"
     command: str
-    timeout: PositiveFloat = Field(60, description="In seconds.")
+    timeout: PositiveFloat = Field(default=60, description="In seconds.")
 
 
 class HookGroup(Section):
-    matcher: str = Field("", description="A regular expression for the tool's name. Empty matches all.")
+    matcher: Matcher = Field(
+        default="", description="A regular expression for the tool's name. Empty matches all."
+    )
     hooks: tuple[Hook, ...]
 
 
 class McpServer(Section):
     """Either `command` (stdio) or `url` (streamable HTTP)."""
 
+    type: Literal["stdio", "http", "streamable-http"] | None = Field(
+        default=None, description="Not needed. It is accepted so that other clients' entries can be pasted."
+    )
     command: str | None = None
     args: tuple[str, ...] = ()
-    env: dict[str, str] = Field({}, repr=False)
+    env: dict[str, str] = Field(default={}, repr=False)
     url: str | None = None
-    headers: dict[str, str] = Field({}, repr=False)
+    headers: dict[str, str] = Field(default={}, repr=False)
     enabled: bool = True
-    timeout: PositiveFloat = Field(300, description="For one call, in seconds.")
+    timeout: PositiveFloat = Field(default=300, description="For one call, in seconds.")
+
+    @model_validator(mode="after")
+    def _one_transport(self, info: ValidationInfo) -> Self:
+        if self.command and self.url:
+            raise ValueError("has both `command` and `url`. Keep one.")
+        # One layer may just switch off or adjust a server that another defines.
+        if not (self.command or self.url) and self.enabled and info.context != "partial":
+            raise ValueError("needs a `command` or a `url`.")
+        return self
 
 
 class Limits(Section):
@@ -63,18 +98,24 @@ class Limits(Section):
     max_steps: PositiveInt | None = None
     max_tokens: PositiveInt | None = None
     max_usd: PositiveFloat | None = None
-    timeout: PositiveFloat | None = Field(None, description="In seconds.")
-    max_depth: PositiveInt = Field(3, description="How deep agents may start other agents.")
-    remind_every: PositiveInt = Field(50, description="Steps between reminders of a task's goal.")
+    timeout: PositiveFloat | None = Field(default=None, description="In seconds.")
+    max_depth: PositiveInt = Field(default=3, description="How deep agents may start other agents.")
+    remind_every: PositiveInt = Field(default=50, description="Steps between reminders of a task's goal.")
 
 
 class Compaction(Section):
-    at_percent: int = Field(80, ge=10, le=100, description="Compact when the window is this full.")
-    oldest_percent: int = Field(50, ge=10, le=100, description="The share of the history to summarise.")
-    model: str | None = Field(None, description="A route to write summaries. The default is the one in use.")
-    prompt: str | None = Field(None, description="Replaces the instructions for the summary.")
+    at_percent: int = Field(default=80, ge=10, le=100, description="Compact when the window is this full.")
+    oldest_percent: int = Field(
+        default=50, ge=10, le=100, description="The share of the history to summarise."
+    )
+    model: str | None = Field(
+        default=None, description="A route to write summaries. The default is the one in use."
+    )
+    prompt: str | None = Field(default=None, description="Replaces the instructions for the summary.")
 
 
 class Web(Section):
-    allow_private: bool = Field(False, description="Let web_fetch reach loopback and private addresses.")
-    searxng_url: str | None = Field(None, description="Search through this SearXNG instance.")
+    allow_private: bool = Field(
+        default=False, description="Let web_fetch reach loopback and private addresses."
+    )
+    searxng_url: str | None = Field(default=None, description="Search through this SearXNG instance.")

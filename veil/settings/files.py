@@ -1,0 +1,118 @@
+"""Reading the files that people write: JSON with comments, and Markdown with front matter."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import json5
+
+from veil.core.errors import SettingsError
+from veil.core.messages import JsonObject
+
+MAX_JSON_BYTES = 128 << 10
+MAX_TEXT_BYTES = 1 << 20
+MAX_FRONT_MATTER = 16 << 10
+MAX_DEPTH = 20
+
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+
+
+def present(path: Path) -> bool:
+    """Whether there is something to read. A dangling link counts, so that it is reported, not skipped."""
+    try:
+        path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError as error:
+        raise SettingsError(f"{path}: cannot be read: {error.strerror}.") from None
+    return True
+
+
+def subfolders(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.is_dir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise SettingsError(f"{folder}: cannot be read: {error.strerror}.") from None
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """The text with no BOM, and with \\n for its line ends."""
+    try:
+        if not path.is_file():
+            raise SettingsError(f"{path}: {'is not a file' if path.exists() else 'no such file'}.")
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise SettingsError(f"{path}: is larger than the limit of {limit >> 10} KiB. Shorten it.")
+        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
+    except OSError as error:
+        raise SettingsError(f"{path}: cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SettingsError(f"{path}, line {line}: is not UTF-8. Save the file as UTF-8.") from None
+
+
+def read_object(path: Path) -> JsonObject:
+    """A JSON object, in which comments and trailing commas are allowed."""
+    text = read_text(path, MAX_JSON_BYTES)
+    too_deep = SettingsError(f"{path}: is nested more than {MAX_DEPTH} levels deep.")
+    try:
+        value, problem, position = json5.parse(
+            text or " ", object_pairs_hook=_unique, parse_constant=_no_constant
+        )
+    except RecursionError:
+        raise too_deep from None
+    if problem and problem.startswith("<string>"):
+        line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
+        found = repr(text[position]) if position < len(text) else "end of the file"
+        raise SettingsError(f"{path}, line {line}, column {column}: not valid JSON: unexpected {found}.")
+    if problem:
+        raise SettingsError(f"{path}: {problem}")
+    if not isinstance(value, dict):
+        raise SettingsError(f"{path}: must hold one JSON object, as in {{}}.")
+    if _depth(value) > MAX_DEPTH:
+        raise too_deep
+    value.pop("$schema", None)
+    return value
+
+
+def _unique(pairs: Iterable[tuple[str, Any]]) -> JsonObject:
+    pairs = list(pairs)
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"the key {key!r} appears twice in one object. Keep one.")
+    return dict(pairs)
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number.")
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+
+
+def front_matter(text: str) -> tuple[dict[str, str], str]:
+    """The fields of a leading YAML block, and the text after it. A field that is no text comes as ""."""
+    text = text.strip()
+    found = _FRONT_MATTER.match(text[:MAX_FRONT_MATTER])
+    if not found:
+        return {}, text
+    import yaml
+
+    try:
+        fields = yaml.load(found[1], yaml.BaseLoader) or {}
+    except (yaml.YAMLError, RecursionError):
+        # `description: Use when: ...` is no YAML, but it is common and other agents accept it.
+        fields = dict(re.findall(r"^([\w-]+):(.*)$", found[1], re.MULTILINE))
+    if not isinstance(fields, dict):
+        return {}, text
+    texts = {key: " ".join(value.split()) if isinstance(value, str) else "" for key, value in fields.items()}
+    return texts, text[found.end() :].strip()

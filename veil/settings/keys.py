@@ -1,0 +1,85 @@
+"""Finding the secrets that tools, logs and the store must not see."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from veil.settings.models import Settings
+from veil.settings.variables import REFERENCE
+
+WELL_KNOWN = frozenset(
+    {
+        *("OPENAI_API_KEY", "CODEX_API_KEY", "AZURE_OPENAI_API_KEY", "OPENROUTER_API_KEY"),
+        *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
+        *("GEMINI_API_KEY", "MISTRAL_API_KEY", "GROQ_API_KEY", "DEEPSEEK_API_KEY", "XAI_API_KEY"),
+        *("TOGETHER_API_KEY", "FIREWORKS_API_KEY", "VEIL_TOKEN"),
+    }
+)
+MIN_LENGTH = 8
+"""Blanking out anything shorter, or a placeholder, would mangle ordinary text."""
+_PLACEHOLDERS = frozenset({"postgres", "password", "not-needed", "lm-studio", "sk-no-key-required"})
+
+_SECRET_NAME = re.compile(r"(key|token|secret|password|authorization|auth|credentials?|cookie)$", re.I)
+_URL_PASSWORD = re.compile(r"://[^/:@]*:([^@]+)@|[?&](?:password|key|api[_-]?key|token)=([^&]+)")
+
+
+def secrets(settings: Settings) -> frozenset[str]:
+    names, literals = _find(settings)
+    values = {value.strip() for value in (*literals, *(os.environ.get(name, "") for name in names))}
+    return frozenset(value for value in values if len(value) >= MIN_LENGTH) - _PLACEHOLDERS
+
+
+def tool_environment(settings: Settings) -> dict[str, str]:
+    """This process's environment, less each variable that is known to hold a secret or that contains one."""
+    names, _ = _find(settings)
+    values = secrets(settings)
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in names
+        and not name.startswith("VEIL_PROVIDERS")
+        and not (value == _filled(settings.database_url or "") and _URL_PASSWORD.search(value))
+        and not any(secret in value for secret in values)
+    }
+
+
+def _find(settings: Settings) -> tuple[set[str], set[str]]:
+    """The names of the variables that hold secrets, and the secrets that are written out."""
+    names, literals = set(WELL_KNOWN), set[str]()
+    texts = [text for entry in settings.providers.values() for text in _texts("", dict(entry))]
+    if settings.database_url:
+        texts.append(("database_url", settings.database_url))
+        names.add("PGPASSWORD")
+    for key, text in texts:
+        named = {reference["name"] for reference in REFERENCE.finditer(text)}
+        names.update(filter(_SECRET_NAME.search, named))
+        if _SECRET_NAME.search(key):
+            names.update(named)
+            # The last word is the token of "Bearer TOKEN".
+            literals.update(word for word in _filled(text).split()[-1:])
+        for password in _passwords(text):
+            names.update(reference["name"] for reference in REFERENCE.finditer(password))
+        for password in _passwords(_filled(text)):
+            literals.update((password, unquote(password)))
+    return names, literals
+
+
+def _texts(key: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from _texts(name, item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(key, item)
+
+
+def _passwords(url: str) -> list[str]:
+    return [found[1] or found[2] for found in _URL_PASSWORD.finditer(url)]
+
+
+def _filled(text: str) -> str:
+    return REFERENCE.sub(lambda found: os.environ.get(found["name"]) or found["default"] or "", text)

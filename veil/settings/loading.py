@@ -1,0 +1,154 @@
+"""Loading the layers of settings into the one `Configuration` that the rest of Veil reads."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from veil.core.errors import NotFound
+from veil.core.tasks import AgentMode
+from veil.settings import agents, keys, variables
+from veil.settings.agent import Agent
+from veil.settings.files import present, read_object
+from veil.settings.layers import Layer, blame, check, merge, validate
+from veil.settings.mistakes import Location, report, suggest
+from veil.settings.models import Settings
+from veil.settings.places import Places, find_home, find_root
+from veil.settings.providers import Provider
+from veil.settings.trust import is_trusted, restrict
+
+M = TypeVar("M", bound=BaseModel)
+
+DETECTED = ("claude", "codex", "openai", "openrouter", "ollama", "llama-cpp", "lm-studio")
+"""The names of the providers that detection can add. With no providers, routes may use them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Configuration(Places):
+    settings: Settings
+    """With each `${NAME}` still as it was written."""
+    withheld: tuple[str, ...] = ()
+    """What an untrusted project wanted, each as `FILE: KEY`."""
+    warnings: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()
+    """The settings files that were read, in order."""
+
+    def provider(self, name: str) -> Provider:
+        """An entry as its type's model, expanded. Raises `NotFound`, or `SettingsError` as `expand` does."""
+        if name not in self.settings.providers:
+            raise NotFound(_no_provider(name, self.settings, self.withheld))
+        return self.expand(self.settings.providers[name], f"providers.{name}")
+
+    def expand(self, section: M, where: str) -> M:
+        """A copy with each `${NAME}` read now. An unset one raises `SettingsError`, citing `where`."""
+        expanded: M = variables.expand(section, where)
+        return expanded
+
+    def database_url(self) -> str | None:
+        url: str | None = variables.expand(self.settings.database_url, "database_url")
+        return url
+
+    def secrets(self) -> frozenset[str]:
+        """The values to blank out wherever they appear."""
+        return keys.secrets(self.settings)
+
+    def tool_environment(self) -> dict[str, str]:
+        """The environment for the programs that tools and hooks start."""
+        return keys.tool_environment(self.settings)
+
+    def agent_names(self) -> list[str]:
+        return agents.names(self)
+
+    def agent(
+        self, name: str | None = None, mode: AgentMode = "task", warn: Callable[[str], None] = lambda _: None
+    ) -> Agent:
+        """Read an agent's files afresh. None is the default agent. Raises `NotFound` or `SettingsError`."""
+        return agents.resolve(self, self.settings, name or agents.DEFAULT, mode, warn)
+
+
+def load(cwd: Path, *, settings_file: Path | None = None, trust: bool = False) -> Configuration:
+    """Later wins: the user's file, the project's, its local one, `settings_file`, `VEIL_*` variables.
+
+    `trust` trusts the project for this configuration alone. Writes nothing. Raises `SettingsError`.
+    """
+    cwd, home = cwd.resolve(), find_home()
+    root = find_root(cwd, home)
+    places = Places(home=home, root=root, cwd=cwd, trusted=trust or is_trusted(home, root))
+    files = _files(places, settings_file)
+    layers: list[Layer] = []
+    withheld: list[str] = []
+    for path, trusted in files.items():
+        layer = _checked(Layer(str(path), read_object(path)))
+        if not trusted:
+            current = merge([Layer("", Settings().model_dump(mode="json")), *layers])
+            kept, wanted = restrict(layer.data, current)
+            layer = Layer(layer.source, kept)
+            withheld += [f"{path.relative_to(root)}: {key}" for key in wanted]
+        layers.append(layer)
+    environment, warnings = variables.environment_layer()
+    if environment:
+        layers.append(_checked(environment))
+    settings = validate(Settings, layers)
+    for path, wanted in agents.withheld(places, settings):
+        withheld += [f"{path.relative_to(root)}: {key}" for key in wanted]
+    _check_routes(settings, layers, withheld)
+    return Configuration(
+        **vars(places),
+        settings=settings,
+        withheld=tuple(withheld),
+        warnings=tuple(warnings),
+        files=tuple(files),
+    )
+
+
+def _files(places: Places, settings_file: Path | None) -> dict[Path, bool]:
+    """The files to read, each with whether it is trusted."""
+    candidates = {places.home / "settings.json": True}
+    if folder := places.project_folder:
+        candidates |= {folder / name: places.trusted for name in ("settings.json", "settings.local.json")}
+    files = {path: trusted for path, trusted in candidates.items() if present(path)}
+    if settings_file is not None:
+        named = Path(os.path.realpath(settings_file.expanduser()))
+        files = {path: trusted for path, trusted in files.items() if path != named} | {named: True}
+    return files
+
+
+def _checked(layer: Layer) -> Layer:
+    """Providers are checked once they are merged, since only then is each one's type known."""
+    providers = layer.data.get("providers")
+    if not isinstance(providers, dict):
+        return Layer(layer.source, check(Settings, layer))
+    rest = check(Settings, Layer(layer.source, layer.data | {"providers": {}}))
+    return Layer(layer.source, rest | {"providers": providers})
+
+
+def routes(settings: Settings) -> Iterator[tuple[Location, str]]:
+    """Every route in the settings, with its place."""
+    chains = {("routing", "per_agent", name): chain for name, chain in settings.routing.per_agent.items()}
+    for location, chain in [(("routing",), settings.routing), *chains.items()]:
+        if chain.default is not None:
+            yield (*location, "default"), chain.default
+        for index, route in enumerate(chain.fallback or ()):
+            yield (*location, "fallback", index), route
+    if settings.compaction.model is not None:
+        yield ("compaction", "model"), settings.compaction.model
+
+
+def _check_routes(settings: Settings, layers: Sequence[Layer], withheld: Sequence[str]) -> None:
+    problems = [
+        blame(layers, location, _no_provider(name, settings, withheld))
+        for location, route in routes(settings)
+        if (name := route.partition("/")[0]) not in (settings.providers or DETECTED)
+    ]
+    if problems:
+        raise report(problems)
+
+
+def _no_provider(name: str, settings: Settings, withheld: Sequence[str]) -> str:
+    hint = suggest(name, settings.providers) if settings.providers else "Add it under `providers`."
+    if any(item.endswith(": providers") for item in withheld):
+        hint += " The project's own providers apply only after `veil trust`."
+    return f"There is no provider {name!r}. {hint}"

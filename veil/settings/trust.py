@@ -1,0 +1,86 @@
+"""Which projects the user trusts, and what the files of any other project may still set."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+from veil.core.errors import SettingsError
+from veil.core.messages import JsonObject
+from veil.settings.mistakes import spell
+
+
+def _record(home: Path, root: Path) -> Path:
+    # A file for each project, so that processes never race over a shared list.
+    return home / "trusted" / hashlib.sha256(os.fsencode(root.resolve())).hexdigest()
+
+
+def is_trusted(home: Path, root: Path) -> bool:
+    """Trust is for exactly this folder: it does not extend to projects inside it."""
+    return os.access(_record(home, root), os.F_OK)
+
+
+def grant(home: Path, root: Path) -> None:
+    record = _record(home, root)
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        record.parent.mkdir(exist_ok=True)
+        record.write_bytes(os.fsencode(root.resolve()) + b"\n")
+    except OSError as error:
+        raise SettingsError(f"Cannot record the trust in {record.parent}: {error.strerror}.") from None
+
+
+def revoke(home: Path, root: Path) -> None:
+    record = _record(home, root)
+    try:
+        record.unlink(missing_ok=True)
+    except OSError as error:
+        raise SettingsError(f"Cannot remove {record}: {error.strerror}.") from None
+
+
+_SPLIT = ("permissions", "sandbox", "limits", "budget", "compaction", "web")
+"""The sections that are judged key by key."""
+
+
+def restrict(data: JsonObject, current: JsonObject) -> tuple[JsonObject, list[str]]:
+    """What an untrusted layer may set on top of `current`, and the keys of the rest.
+
+    Both hold validated values, and `current` includes the defaults.
+    """
+    kept: JsonObject = {}
+    withheld: list[str] = []
+    for name, section in data.items():
+        if name not in _SPLIT:
+            if _harmless((name,), section, current.get(name)):
+                kept[name] = section
+            elif section not in ({}, [], current.get(name)):
+                withheld.append(name)
+            continue
+        for key, value in section.items():
+            now = current.get(name, {}).get(key)
+            if _harmless((name, key), value, now):
+                kept.setdefault(name, {})[key] = value
+            elif value not in ([], now):
+                withheld.append(spell((name, key)))
+    return kept, withheld
+
+
+def _harmless(path: tuple[str, ...], value: Any, now: Any) -> bool:
+    """What is not named here needs trust, so a new setting is safe by default."""
+    match path:
+        case ("permissions", "deny" | "ask") | ("description" | "prompt" | "model" | "models" | "effort",):
+            return True
+        case ("compaction", "at_percent" | "oldest_percent" | "prompt") | ("limits", "remind_every"):
+            return True
+        case ("permissions", "mode") | ("permission_mode",):
+            return bool(value == "plan")
+        case ("limits", _) | ("budget", "daily_usd"):
+            return value is not None and (now is None or value <= now)
+        case ("sandbox", "mode"):
+            # Turning a sandbox on is no tightening: sandboxed commands run unasked.
+            return bool(value == "read-only" and now == "workspace")
+        case ("sandbox", "network") | ("web", "allow_private"):
+            return value is False
+        case ("tools",):
+            return value is not None and (now is None or set(value) <= set(now))
+    return False
