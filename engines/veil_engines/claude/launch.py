@@ -1,0 +1,98 @@
+"""Which binary to start, with which arguments and in which environment."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from veil.core.engine import Brief
+from veil.core.errors import EngineError
+from veil.settings.providers import ClaudeProvider
+from veil_engines import child
+from veil_engines.claude.toolset import SERVER
+
+FOREVER = 2_000_000
+"""Seconds that a hook or a tool may take: just under the longest timer that the CLI can set."""
+
+# Seen in Claude Code 2.1.358.
+_SWITCHES = {
+    "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
+    # Retries and fallbacks are Veil's.
+    "CLAUDE_CODE_MAX_RETRIES": "0",
+    "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
+    "CLAUDE_CODE_DISABLE_REFUSAL_RETRY": "1",
+    "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
+    "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+    # Veil's prompt has these layers. Attachments would also show files that did not pass the gate.
+    "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    "CLAUDE_CODE_DISABLE_ENVIRONMENT_INFO": "1",
+    "CLAUDE_CODE_DISABLE_CURRENT_DATE": "1",
+    "CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS": "1",
+    "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",
+    # Veil's tools are offered whole, run in the foreground, and bound their own time and output.
+    "ENABLE_TOOL_SEARCH": "false",
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+    "CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH": "100000",
+    "MAX_MCP_OUTPUT_TOKENS": "1000000",
+    "MCP_TOOL_TIMEOUT": str(FOREVER * 1000),
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+}
+_TIMEOUTS = ("API_TIMEOUT_MS", "CLAUDE_STREAM_IDLE_TIMEOUT_MS", "CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS")
+
+
+def binary(settings: ClaudeProvider) -> str:
+    """`path`, else the SDK's bundled binary, else `claude` on PATH. Raises an `unavailable` `EngineError`."""
+    if settings.path:
+        if found := shutil.which(Path(settings.path).expanduser()):
+            return str(Path(found).absolute())
+        raise EngineError(
+            "unavailable",
+            f"There is no program at {settings.path!r}. "
+            "Correct the provider's `path`, or remove it to use the bundled Claude Code.",
+        )
+    package = find_spec("claude_agent_sdk")  # importing it would take a second
+    bundled = str(Path(package.origin).with_name("_bundled")) if package and package.origin else ""
+    if found := shutil.which("claude", path=bundled) or shutil.which("claude"):
+        return found
+    raise EngineError(
+        "unavailable", "Claude Code is not installed. Install it, or set the provider's `path` to its binary."
+    )
+
+
+def environment(settings: ClaudeProvider, scratch: Path) -> dict[str, str]:
+    own = _SWITCHES | {"CLAUDE_CODE_TMPDIR": str(scratch)}
+    # Veil's watchdog must be the first to run out.
+    own |= dict.fromkeys(_TIMEOUTS, str(round(min(settings.idle_timeout + 60, FOREVER) * 1000)))
+    if settings.base_url:
+        own["ANTHROPIC_BASE_URL"] = settings.base_url
+    if settings.api_key:
+        own["ANTHROPIC_API_KEY"] = settings.api_key
+    if settings.context_window:
+        own["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = str(settings.context_window)
+    return child.environment(own | settings.env, "CLAUDE_CONFIG_DIR")
+
+
+def arguments(brief: Brief, natives: Sequence[str], prompt_file: Path) -> list[str]:
+    """The flags of a CLI that is driven over stdio and loads nothing of the user's or the project's."""
+    return [
+        "--input-format=stream-json",
+        "--output-format=stream-json",
+        "--verbose",
+        "--include-partial-messages",
+        "--no-session-persistence" if brief.ephemeral else "--session-mirror",
+        "--safe-mode",
+        "--setting-sources=",
+        "--disable-slash-commands",
+        "--strict-mcp-config",
+        f"--mcp-config={json.dumps({'mcpServers': {SERVER: {'type': 'sdk', 'name': SERVER}}})}",
+        f"--tools={','.join(natives)}",
+        "--permission-mode=default",
+        "--permission-prompt-tool=stdio",
+        # Otherwise the first prompt of a session is used for ever.
+        "--system-prompt-snapshot=off",
+        f"--append-system-prompt-file={prompt_file}",
+        *([f"--model={brief.model}"] if brief.model else []),
+        *([f"--effort={brief.effort}"] if brief.effort else []),
+    ]

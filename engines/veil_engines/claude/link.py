@@ -1,0 +1,126 @@
+"""One running Claude Code process, and the session that it holds."""
+
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import Process
+
+from veil.core.engine import Brief, Site
+from veil.core.errors import EngineError
+from veil.core.messages import JsonObject
+from veil.settings.providers import ClaudeProvider
+from veil_engines.child import Tail
+from veil_engines.claude import launch, transcript
+from veil_engines.claude.inbox import Inbox
+from veil_engines.claude.toolset import Toolset
+
+if TYPE_CHECKING:
+    from claude_agent_sdk import ClaudeSDKClient
+
+
+@dataclass(slots=True)
+class Link:
+    """It owns no task, so one run can open it and another go on with it."""
+
+    binary: str
+    tools: Toolset
+    session_id: str
+    process: Process
+    client: "ClaudeSDKClient"
+    inbox: Inbox
+    account: JsonObject | None = None
+    """Who pays, as the CLI describes it once connected. It holds no token."""
+    context_window: int | None = None
+    _stderr: Tail = field(default_factory=Tail)
+
+    @property
+    def alive(self) -> bool:
+        return self.process.returncode is None and not self.inbox.ended
+
+    @property
+    def metered(self) -> bool:
+        account = self.account or {}
+        return bool(account.get("apiKeySource")) or not account.get("subscriptionType")
+
+    async def follow_stderr(self) -> None:
+        assert self.process.stderr is not None
+        await self._stderr.follow(self.process.stderr)
+
+    async def connect(self) -> JsonObject:
+        """Shake hands, once, and give the account. If the CLI dies first, only the inbox tells."""
+        if self.account is None:
+            try:
+                await self.client.connect()
+            except Exception as error:  # the SDK raises a bare Exception for a refusal and a timeout
+                raise EngineError(
+                    "unavailable",
+                    f"{self.binary} did not start a session: {error} `veil doctor` checks its version.",
+                ) from error
+            account = (await self.client.get_server_info() or {}).get("account")
+            self.account = account if isinstance(account, dict) else {}
+        return self.account
+
+    async def send(self, content: Sequence[JsonObject]) -> None:
+        """Add a user message. With no content, the model goes on from the transcript as it stands."""
+
+        async def prompt() -> AsyncIterator[JsonObject]:
+            message = {"role": "user", "content": list(content)}
+            yield {"type": "user", "uuid": str(uuid.uuid4()), "message": message}
+
+        await self.connect()
+        await self.client.query(prompt())
+
+    async def death(self) -> EngineError:
+        """Why the output has ended. `follow_stderr` must be running."""
+        with anyio.move_on_after(1):
+            await self.process.wait()
+            await anyio.sleep(0.02)  # for the last of stderr
+        status = self.process.returncode
+        how = "closed its output" if status is None else f"exited with status {status}"
+        return EngineError("crashed", f"Claude Code {how} before it had finished. {self._stderr}".strip())
+
+
+@asynccontextmanager
+async def open_link(
+    settings: ClaudeProvider,
+    site: Site,
+    brief: Brief,
+    tools: Toolset,
+    session_id: str,
+    entries: Sequence[JsonObject],
+) -> AsyncIterator[Link]:
+    """Run the CLI on a transcript for the length of the block. Nothing of the session is left on disk."""
+    binary = launch.binary(settings)
+    async with AsyncExitStack() as stack:
+        try:
+            folder = stack.enter_context(site.children.scratch())
+            prompt = folder / "prompt.md"
+            prompt.write_text(brief.system_prompt, encoding="utf-8", errors="replace")
+            argv = [binary, *launch.arguments(brief, tools.natives, prompt)]
+            if entries:
+                argv += transcript.resume(folder, session_id, entries)
+            # The client is left after the process has ended, so that the CLI never sees a hook fail.
+            sdk = await stack.enter_async_context(AsyncExitStack())
+            process = await stack.enter_async_context(
+                site.children.spawn(argv, cwd=site.cwd, env=launch.environment(settings, folder))
+            )
+        except (OSError, ValueError) as error:  # the latter for a NUL in a setting
+            raise EngineError("unavailable", f"Cannot start {binary}: {error}") from error
+        from veil_engines.claude import client  # while the binary starts
+
+        assert process.stdin is not None and process.stdout is not None
+        inbox = Inbox()
+        link = Link(
+            binary,
+            tools,
+            session_id,
+            process,
+            client.create(process.stdin, process.stdout, tools, inbox),
+            inbox,
+        )
+        sdk.push_async_callback(link.client.disconnect)
+        yield link

@@ -1,0 +1,232 @@
+"""Turns the frames that Claude Code prints during one run into events. It does no I/O."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from veil.core.engine import Stop
+from veil.core.errors import EngineError
+from veil.core.events import ReasoningDelta, Said, TextDelta
+from veil.core.messages import JsonObject, Notice, ToolCall, ToolResult
+from veil.core.usage import Usage
+from veil_engines.claude import blocks, transcript
+from veil_engines.claude.failures import failure
+
+_CUT_SHORT: dict[str, Stop] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One whole reply of the model."""
+
+    said: Said
+    usage: Usage
+    model: str | None
+    stop: Stop | None
+    """Set if the run ends here, though the CLI would ask the model again."""
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.said.parts if isinstance(part, ToolCall)]
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    """The CLI has finished the turn well."""
+
+    cost_usd: float | None
+    context_window: int | None
+    entries: tuple[JsonObject, ...]
+    """What the turn added to the transcript."""
+
+
+Read = TextDelta | ReasoningDelta | Notice | Step | ToolResult | Ended
+
+
+@dataclass(slots=True)
+class _Reply:
+    model: str | None = None
+    content: list[Any] = field(default_factory=list)
+    tokens: dict[str, int] = field(default_factory=dict)
+    reason: str | None = None
+    early: list[ToolResult] = field(default_factory=list)
+    """The CLI refuses a bad call while the reply is still streaming."""
+
+    def count(self, usage: object) -> None:
+        if isinstance(usage, dict):
+            self.tokens |= {key: value for key, value in usage.items() if type(value) is int and value > 0}
+
+    def step(self) -> Step:
+        parts = tuple(blocks.said(self.content))
+        stop = _CUT_SHORT.get(self.reason or "")
+        if stop == "refusal":
+            parts = tuple(part for part in parts if not isinstance(part, ToolCall))
+        elif any(isinstance(part, ToolCall) for part in parts):
+            stop = None
+        thinking = [
+            block
+            for block in self.content
+            if isinstance(block, dict) and block.get("type") in ("thinking", "redacted_thinking")
+        ]
+        cached = self.tokens.get("cache_read_input_tokens", 0)
+        fresh = self.tokens.get("input_tokens", 0) + self.tokens.get("cache_creation_input_tokens", 0)
+        return Step(
+            Said(parts, {"model": self.model, "thinking": thinking} if thinking else None),
+            Usage(fresh + cached, self.tokens.get("output_tokens", 0), cached),
+            self.model,
+            stop,
+        )
+
+
+def _diff(detail: object) -> str | None:
+    """The unified diff of a native Edit or Write."""
+    lines: list[object] = []
+    match detail:
+        case {"filePath": str(path), "type": "create", "content": str(text)}:
+            added = text.splitlines()
+            lines += [f"@@ -0,0 +1,{len(added)} @@", *(f"+{line}" for line in added)]
+        case {"filePath": str(path), "structuredPatch": list(hunks)}:
+            for hunk in hunks:
+                match hunk:
+                    case {"oldStart": a, "oldLines": b, "newStart": c, "newLines": d, "lines": list(changed)}:
+                        lines += [f"@@ -{a},{b} +{c},{d} @@", *changed]
+    return "".join(f"{line}\n" for line in (f"--- {path}", f"+++ {path}", *lines)) if lines else None
+
+
+def _cost(by_model: object) -> float | None:
+    """The CLI prices a model that it does not know as if it were another, and says so in `costBasis`."""
+    total = 0.0
+    if not isinstance(by_model, dict) or not by_model:
+        return None
+    for entry in by_model.values():
+        match entry:
+            case {"costUSD": int(cost) | float(cost)} if entry.get("costBasis") != "unknown":
+                if not 0 <= cost < 1e9:
+                    return None
+                total += cost
+            case _:
+                return None
+    return total
+
+
+def _limit_text(info: JsonObject) -> str:
+    kind, used = info.get("rateLimitType"), info.get("utilization")
+    name = f"Claude's {kind.replace('_', '-')} limit" if isinstance(kind, str) else "Claude's usage limit"
+    if info.get("status") == "rejected":
+        return f"{name} is reached."
+    return (
+        f"{name} is {used:.0%} used."
+        if isinstance(used, float) and math.isfinite(used)
+        else f"{name} is near."
+    )
+
+
+class Reader:
+    """Frames of an unknown kind or shape are passed over. A failure is raised as an `EngineError`."""
+
+    def __init__(self, binary: str, *, resumed: bool) -> None:
+        self._binary = binary
+        self._loading = resumed
+        self._reply: _Reply | None = None
+        self._broken = False
+        self._model: str | None = None
+        self._flag: str | None = None
+        self._limit: JsonObject | None = None
+        self._entries: list[JsonObject] = []
+
+    def read(self, frame: JsonObject) -> Iterator[Read]:
+        match frame:
+            case {"type": "stream_event", "event": dict(event)}:
+                yield from self._streamed(event)
+            case {"type": "assistant", "error": str(flag)}:
+                self._flag = flag
+            case {"type": "assistant", "message": {"content": list(content)}} if self._reply:
+                self._reply.content += content
+            case {"type": "user", "message": {"content": content}}:
+                yield from self._answered(content, frame.get("tool_use_result"))
+            case {"type": "system"}:
+                yield from self._status(frame)
+            case {"type": "rate_limit_event", "rate_limit_info": {"status": status} as info}:
+                self._limit = info if status == "rejected" else None
+                if status != "allowed":
+                    yield Notice("rate_limit", _limit_text(info))
+            case {"type": "transcript_mirror", "entries": list(entries)}:
+                self._entries += transcript.kept(entry for entry in entries if isinstance(entry, dict))
+            case {"type": "result"}:
+                yield self._ended(frame)
+
+    def _streamed(self, event: JsonObject) -> Iterator[Read]:
+        reply = self._reply
+        match event:
+            case {"type": "message_start", "message": dict(message)}:
+                self._require_whole()
+                self._model = model if isinstance(model := message.get("model"), str) else None
+                self._reply, self._flag = _Reply(self._model), None
+                self._reply.count(message.get("usage"))
+            case {"delta": {"type": "text_delta", "text": str(text)}}:
+                yield TextDelta(text)
+            case {"delta": {"type": "thinking_delta", "thinking": str(text)}} if text:
+                yield ReasoningDelta(text)
+            case {"type": "message_delta", "delta": {"stop_reason": str(reason)}} if reply:
+                reply.reason = reason
+                reply.count(event.get("usage"))
+            case {"type": "message_stop"} if reply:
+                self._reply, step = None, reply.step()
+                # The CLI closes a cut stream itself (2.1.358). It then either fails the turn with the
+                # cause, or goes on as if nothing had happened, which `_require_whole` prevents.
+                self._broken = reply.reason is None
+                if step.calls:
+                    self._require_whole()
+                if not self._broken:
+                    yield step
+                    yield from reply.early
+
+    def _require_whole(self) -> None:
+        if self._broken or self._reply:
+            raise EngineError("transient", "The model's reply broke off.")
+
+    def _answered(self, content: object, detail: object) -> Iterator[ToolResult]:
+        results = [replace(result, diff=_diff(detail)) for result in blocks.results(content)]
+        if self._reply:
+            self._reply.early += results
+        else:
+            self._require_whole()
+            yield from results
+
+    def _status(self, frame: JsonObject) -> Iterator[Notice]:
+        match frame:
+            case {"subtype": "init"}:
+                self._loading = False
+            case {"subtype": "status", "status": "compacting"}:
+                yield Notice("status", "Claude Code is compacting the conversation.")
+            case {"subtype": "compact_boundary", "compact_metadata": {"pre_tokens": int(tokens)}}:
+                yield Notice("compaction", f"Claude Code compacted the conversation at {tokens:,} tokens.")
+            case {"subtype": "compact_boundary"}:
+                yield Notice("compaction", "Claude Code compacted the conversation.")
+            case {"subtype": "api_retry"}:
+                yield Notice("retry", "Claude Code is trying its request again.")
+            case {"subtype": "informational", "content": str(text)} | {
+                "subtype": "notification",
+                "text": str(text),
+            }:
+                yield Notice("status", text)
+
+    def _ended(self, result: JsonObject) -> Ended:
+        if result.get("is_error") is not False or result.get("subtype") != "success":
+            error = failure(result, self._flag, self._limit, self._binary)
+            raise EngineError("session_lost", str(error)) if self._loading else error
+        self._require_whole()
+        window = None
+        match result.get("modelUsage"):
+            case dict(by_model):
+                # The key is the model as it was asked for, which may be an alias of the one that answered.
+                match by_model.get(self._model) or next(iter(by_model.values()), None):
+                    case {"contextWindow": int(size)} if size > 0:
+                        window = size
+        # `total_cost_usd` runs on over turns and resumes.
+        return Ended(_cost(result.get("model_usage_since_last_result")), window, tuple(self._entries))
