@@ -1,0 +1,99 @@
+"""Veil's messages and tools in the form that Codex takes: Responses items and dynamic tools."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from veil.core.messages import Image, JsonObject, Message, Text, ToolCall, ToolResult
+from veil.core.tools import ToolSpec
+
+NAMESPACE = "veil"
+
+_SAFE = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def to_items(messages: Iterable[Message]) -> list[JsonObject]:
+    """Everything but reasoning, which the API takes back only in the encrypted form that Codex keeps."""
+    return [item for message in messages for item in _items(message)]
+
+
+def note(text: str) -> JsonObject:
+    """Words from Veil that are not the user's."""
+    return {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
+
+
+def dynamic_tools(tools: Sequence[ToolSpec]) -> list[JsonObject]:
+    if not tools:
+        return []
+    functions = [
+        {
+            "type": "function",
+            "name": offered_name(tool.name),
+            "description": tool.description,
+            "inputSchema": tool.parameters,
+        }
+        for tool in tools
+    ]
+    description = "The tools of this session. Call them directly: there is no `exec` or `exec_command`."
+    return [{"type": "namespace", "name": NAMESPACE, "description": description, "tools": functions}]
+
+
+def offered_name(name: str) -> str:
+    # Codex 0.169 reserves `mcp` and `mcp__*`, inside a namespace too.
+    return _safe(f"{NAMESPACE}_{name}" if name == "mcp" or name.startswith("mcp__") else name)
+
+
+def tool_call(call_id: str, name: str, arguments: object) -> ToolCall:
+    """The call in an `item/tool/call` request, whose arguments can be any JSON."""
+    if isinstance(arguments, dict):
+        return ToolCall(call_id, name, arguments)
+    return ToolCall(call_id, name, {}, malformed=json.dumps(arguments))
+
+
+def tool_answer(result: ToolResult) -> JsonObject:
+    """The answer to an `item/tool/call` request."""
+    images = [{"type": "inputImage", "imageUrl": _url(image)} for image in result.images]
+    text = {"type": "inputText", "text": result.text}
+    return {"success": not result.is_error, "contentItems": [text, *images]}
+
+
+def _items(message: Message) -> Iterator[JsonObject]:
+    if message.role == "user":
+        content = [_input(part) for part in message.parts if isinstance(part, Text | Image)]
+        yield {"type": "message", "role": "user", "content": content}
+        return
+    for part in message.parts:
+        match part:
+            case Text(text):
+                content = [{"type": "output_text", "text": text}]
+                yield {"type": "message", "role": "assistant", "content": content}
+            case ToolCall(call_id, name, arguments):
+                yield {
+                    "type": "function_call",
+                    "call_id": _safe(call_id),
+                    "namespace": NAMESPACE,
+                    "name": offered_name(name),
+                    "arguments": json.dumps(arguments, ensure_ascii=False),
+                }
+            case ToolResult(call_id, text, images=images):
+                output = [_input(Text(text)), *map(_input, images)] if images else text
+                yield {"type": "function_call_output", "call_id": _safe(call_id), "output": output}
+
+
+def _input(part: Text | Image) -> JsonObject:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    return {"type": "input_image", "image_url": _url(part)}
+
+
+def _url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+def _safe(name: str) -> str:
+    """A name or id that the Responses API accepts: the same each time, and distinct for distinct ones."""
+    if _SAFE.fullmatch(name):
+        return name
+    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:47]}_{digest}"

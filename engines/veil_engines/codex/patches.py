@@ -1,0 +1,106 @@
+"""A native `apply_patch` as calls of Veil's own file tools, which is how it is gated and stored."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from veil.core.messages import JsonObject, ToolCall
+
+_HUNK = re.compile(r"^@@ -(\d+)(?:,\d+)? \+\d+(?:,\d+)? @@.*\n", re.MULTILINE)
+_LINE = re.compile(r"^([-+ ])(.*\n)(\\ No newline.*\n?)?", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One call's share of a patch."""
+
+    call: ToolCall
+    outcome: str
+    """Its result, if the patch is applied."""
+    diff: str
+
+
+def changes(item_id: str, files: Sequence[Any]) -> list[Change]:
+    """The changes of a `fileChange` item, naming every path that it touches.
+
+    Raises `ValueError` if any part is not understood, or `OSError` if a file to be moved cannot be read.
+    """
+    found = [change for file in files for change in _file_changes(file)]
+    if not found:
+        raise ValueError("it changes nothing")
+    return [
+        Change(ToolCall(f"{item_id}_{index}" if index else item_id, name, arguments), outcome, diff)
+        for index, (name, arguments, outcome, diff) in enumerate(found)
+    ]
+
+
+def past_changes(item_id: str, files: Sequence[JsonObject]) -> list[Change]:
+    """The same for a patch in an imported session. A moved file cannot be read now, so a move is an `mv`."""
+    found = changes(item_id, [file | {"kind": {"type": file["kind"]["type"]}} for file in files])
+    for file in files:
+        if target := file["kind"].get("move_path"):
+            command = shlex.join(["mv", file["path"], target])
+            found.append(Change(ToolCall(f"{item_id}_{len(found)}", "bash", {"command": command}), "", ""))
+    return found
+
+
+def _file_changes(file: Any) -> Iterator[tuple[str, JsonObject, str, str]]:
+    match file:
+        case {"path": str(path), "kind": {"type": "add"}, "diff": str(content)}:
+            yield _write(path, content)
+        case {"path": str(path), "kind": {"type": "delete"}, "diff": str(content)}:
+            yield _delete(path, content)
+        case {"path": str(path), "kind": {"type": "update", "move_path": str(target)}, "diff": str(diff)}:
+            content = Path(path).read_bytes().decode()
+            yield _write(target, _apply(content, diff))
+            yield _delete(path, content)
+        case {"path": str(path), "kind": {"type": "update"}, "diff": str(diff)}:
+            # A patch that changes no line still rewrites the file, so it too needs a call.
+            for _, old, new, hunk in _hunks(diff) or [(1, "", "", "")]:
+                shown = f"--- {path}\n+++ {path}\n{hunk}"
+                if new and not old:  # only an empty file gives a hunk no context
+                    yield _write(path, new)
+                else:
+                    arguments = {"path": path, "old_string": old, "new_string": new}
+                    yield "edit_file", arguments, f"Edited {path}.", shown
+        case _:
+            raise ValueError("it holds a change of an unknown kind")
+
+
+def _write(path: str, content: str) -> tuple[str, JsonObject, str, str]:
+    lines = content.splitlines()
+    diff = f"--- /dev/null\n+++ {path}\n@@ -0,0 +1,{len(lines)} @@\n" + "".join(f"+{x}\n" for x in lines)
+    return "write_file", {"path": path, "content": content}, f"Wrote {path}.", diff
+
+
+def _delete(path: str, content: str) -> tuple[str, JsonObject, str, str]:
+    lines = content.splitlines()
+    diff = f"--- {path}\n+++ /dev/null\n@@ -1,{len(lines)} +0,0 @@\n" + "".join(f"-{x}\n" for x in lines)
+    return "delete_file", {"path": path}, f"Deleted {path}.", diff
+
+
+def _hunks(diff: str) -> list[tuple[int, str, str, str]]:
+    """Each hunk's first line number, its text before and after, and the hunk itself."""
+    headers = list(_HUNK.finditer(diff))
+    ends = [header.start() for header in headers[1:]] + [len(diff)]
+    hunks = []
+    for header, end in zip(headers, ends, strict=False):
+        lines = [
+            (sign, text.removesuffix("\n") if unterminated else text)
+            for sign, text, unterminated in _LINE.findall(diff, header.end(), end)
+        ]
+        old = "".join(text for sign, text in lines if sign != "+")
+        new = "".join(text for sign, text in lines if sign != "-")
+        hunks.append((int(header[1]), old, new, diff[header.start() : end]))
+    return hunks
+
+
+def _apply(content: str, diff: str) -> str:
+    lines = re.findall(r".*\n|.+", content)
+    for start, old, new, _ in reversed(_hunks(diff)):
+        first = max(start - 1, 0)
+        lines[first : first + len(re.findall(r".*\n|.+", old))] = [new]
+    return "".join(lines)

@@ -1,0 +1,110 @@
+"""Bringing a Codex thread level with the stored conversation: as it is, resumed, or rebuilt."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from veil.core.engine import Brief, Turn
+from veil.core.events import Bound
+from veil.core.messages import JsonObject, Message
+from veil_engines.codex import items, lockdown
+from veil_engines.codex.reader import Totals
+from veil_engines.codex.rpc import Refused
+from veil_engines.codex.server import Server
+
+
+@dataclass(slots=True)
+class Thread:
+    """A thread that is loaded in the app-server."""
+
+    id: str
+    model: str
+    fingerprint: str
+    totals: Totals = (0, 0, 0)
+
+    def checkpoint(self) -> Bound:
+        return Bound(self.id, {"fingerprint": self.fingerprint, "totals": list(self.totals)})
+
+
+def is_paced(brief: Brief) -> bool:
+    """With no tool there is one step and nothing to stop for, and the clock would be a tool itself."""
+    return bool(brief.tools)
+
+
+async def prepare(server: Server, loaded: Thread | None, turn: Turn, brief: Brief, cwd: Path) -> Thread:
+    """A thread that holds the whole conversation and is ready for `turn/start`."""
+    fingerprint = _fingerprint(brief, cwd, server.patches)
+    binding = None if brief.ephemeral else turn.binding
+    if binding and binding.clean and binding.state.get("fingerprint") == fingerprint:
+        with suppress(Refused):  # Codex has lost it, or another process holds it
+            thread = loaded
+            if thread is None or thread.id != binding.external_id:
+                options = await _options(server, brief, cwd)
+                reply = await server.rpc.request(
+                    "thread/resume", threadId=binding.external_id, excludeTurns=True, **options
+                )
+                thread = _thread(reply, fingerprint)
+                thread.totals = tuple(binding.state["totals"])
+            await inject(server, thread, turn.unseen())
+            return thread
+    reply = await server.rpc.request(
+        "thread/start",
+        dynamicTools=items.dynamic_tools(brief.tools),
+        ephemeral=brief.ephemeral,
+        **await _options(server, brief, cwd),
+    )
+    thread = _thread(reply, fingerprint)
+    await inject(server, thread, turn.history())
+    # Only threads that Veil made have a fingerprint. The user's own are never deleted.
+    superseded = {binding.external_id} if binding and "fingerprint" in binding.state else set()
+    for thread_id in superseded | ({loaded.id} if loaded else set()):
+        await server.rpc.post("thread/delete", threadId=thread_id)
+    return thread
+
+
+async def inject(
+    server: Server, thread: Thread, messages: Sequence[Message], notes: Sequence[str] = ()
+) -> None:
+    """Add to an idle thread.
+
+    The user's prompt goes this way too. As a turn's input it would be capped at 1 MiB and searched for
+    `$skill` mentions, and it would list the thread among the user's own Codex sessions.
+    """
+    if added := [*map(items.note, notes), *items.to_items(messages)]:
+        await server.rpc.request("thread/inject_items", threadId=thread.id, items=added)
+
+
+async def _options(server: Server, brief: Brief, cwd: Path) -> JsonObject:
+    loaded = await server.rpc.request("config/read", includeLayers=True)
+    return {
+        "cwd": str(cwd),
+        "model": brief.model,
+        "modelProvider": lockdown.PROVIDER,
+        "developerInstructions": brief.system_prompt,
+        # Together these make every patch a question to Veil, and the sandbox stops one that is not asked.
+        "approvalPolicy": "untrusted",
+        "approvalsReviewer": "user",
+        "sandbox": "read-only",
+        "config": lockdown.thread_config(loaded, cwd, paced=is_paced(brief)),
+    }
+
+
+def _thread(reply: JsonObject, fingerprint: str) -> Thread:
+    match reply:
+        case {"thread": {"id": str(thread_id)}, "model": str(model)}:
+            return Thread(thread_id, model, fingerprint)
+    raise Refused("to open a thread", "its answer names none")
+
+
+def _fingerprint(brief: Brief, cwd: Path, patches: bool) -> str:
+    """Of what a thread cannot change.
+
+    Codex 0.169 ignores new instructions and tools on resume, cannot unset an effort, and on some changes
+    of model first compacts with the old one, which may be the one that is out of quota.
+    """
+    tools = items.dynamic_tools(brief.tools)
+    fixed = [brief.system_prompt, tools, brief.model, brief.effort is None, str(cwd), patches]
+    return hashlib.sha256(json.dumps(fixed).encode()).hexdigest()[:32]
