@@ -4,15 +4,15 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
 from veil.core.tools import ToolSpec
-from veil.gate.paths import Location, locate
+from veil.gate.paths import WILDCARD, Location, locate
 from veil.gate.rules import Rule
 from veil.gate.rulings import Ruling
 from veil.gate.shell import Script, parse
-from veil.gate.wrappers import Command, Word, Words, program, spellings
+from veil.gate.wrappers import Command, Word, Words, find_actions, program, spellings
 
 if TYPE_CHECKING:
     from veil.gate.policy import Policy
@@ -25,8 +25,11 @@ _READERS = frozenset(
 )
 _WRITERS = frozenset("chmod chown cp dd install ln mkdir mv rm rmdir shred tee touch truncate unlink".split())
 _WITH_SUBCOMMANDS = frozenset({"git", "cargo", "go", "make", "npm", "pnpm", "yarn"})
+_EXCLUDING = frozenset({"--exclude", "--exclude-dir", "--ignore", "-name", "-path"})
+_TIMER = re.compile(r"^(time|timeout [\d.]+[smh]?) ")
 _MOST_FOLDERS = 16
 _MOST_MATCHES = 1000
+_DEEPEST_GLOB = 2
 _LONGEST_PATH = 1024
 
 
@@ -47,17 +50,15 @@ def judge(policy: "Policy", spec: ToolSpec, source: str) -> Iterator[Ruling]:
     for file_spec, targets in ((_READ, script.reads), (_WRITE, script.writes)):
         for target in targets:
             for location in _locations(target, folders):
-                ruling = policy.judge_file(file_spec, location, bare_rules=file_spec is _WRITE)
+                ruling = policy.judge_file(file_spec, location)
                 if not ruling.grants or not trusted:
                     yield ruling
             if not (trusted or (target.known and None not in folders)):
                 yield Ruling("ask", f"Where {target.text} leads is only known when the command runs.", whole)
     if trusted:
         return
-    if script.doubt:
-        yield Ruling("ask", f"Veil cannot tell what this command runs: {script.doubt}.", whole)
-    elif script.variables:
-        yield Ruling("ask", f"It sets {script.variables[0]}, which can change what a program does.", whole)
+    if why := script.doubt or script.caveat:
+        yield Ruling("ask", f"Veil cannot tell what this command does: {why}.", whole)
     else:
         yield from _permissions(policy, allow, script, folders, whole)
 
@@ -87,13 +88,15 @@ def _permissions(
     folders: Sequence[str | None],
     whole: tuple[str, ...],
 ) -> Iterator[Ruling]:
-    commands = script.commands
+    actions = [Command(words) for command in script.commands for words in find_actions(command.words)]
+    commands = script.commands + actions
     if all(folder and policy.in_project(folder) for folder in folders):
         commands = [command for command in commands if command.words[0].text != "cd"] or commands
     if not commands:
         yield Ruling("ask", "No rule allows this command.", whole)
     for command in commands:
-        if not any(rule.matches_text(command.text) for rule in allow):
+        texts = {command.text, _TIMER.sub("", command.text)}
+        if " " in command.words[0].text or not any(rule.matches_text(t) for rule in allow for t in texts):
             yield Ruling("ask", f"No rule allows `{command.text[:200]}`.", (_grant(command),))
 
 
@@ -130,7 +133,7 @@ def _locations(word: Word, folders: Sequence[str | None]) -> Iterator[Location]:
     for folder in filter(None, folders):
         location = locate(text, folder)
         yield location
-        if word.is_glob:
+        if word.is_glob and sum(bool(WILDCARD.search(name)) for name in text.split("/")) <= _DEEPEST_GLOB:
             pattern = os.path.expanduser(text)  # noqa: PTH111
             for match in islice(glob.iglob(pattern, root_dir=folder), _MOST_MATCHES):  # noqa: PTH207
                 yield locate(match, folder)
@@ -138,26 +141,23 @@ def _locations(word: Word, folders: Sequence[str | None]) -> Iterator[Location]:
 
 def _named_files(policy: "Policy", command: Command, folders: Sequence[str | None]) -> Iterator[Ruling]:
     """Restrictions on the files among the arguments. Nothing is allowed by this."""
-    forms = spellings(command.words)
-    names = set(map(program, forms))
-    if program(command.words) in _NO_FILES:
+    name, words = program(command.words), command.words
+    if name in _NO_FILES:
         return
-    edits_in_place = bool(names & {"sed", "perl"}) and any(
-        re.match(r"-[a-zA-Z]*i|--in-place", word.text) for word in command.words
-    )
-    writes = edits_in_place or bool(names & _WRITERS)
-    arguments = command.words[1:]
-    for index, word in enumerate(arguments):
-        is_source = (
-            names == {"cp"}
-            and index < len(arguments) - 1
-            and not any(w.text.startswith(("-t", "--t")) for w in arguments)
-        )
-        value = word._replace(text=re.sub(r"^(-*[\w-]+=)?@?", "", word.text))
-        for location in _locations(value, folders) if value.text else ():
-            if writes and not is_source and not value.text.startswith("-"):
+    names = set(map(program, spellings(words)))
+    options = " ".join(word.text for word in words if word.text.startswith("-"))
+    in_place = bool(names & {"sed", "perl"}) and re.search(r"(^| )(-[a-zA-Z]*i|--in-place)", options)
+    writes = bool(in_place or names & _WRITERS)
+    copies = name == "cp" and not re.search(r"(^| )(-[a-zA-Z]*t|--target)", options)
+    for before, word in pairwise(words):
+        text = re.sub(r"^(-*[\w-]+=)?@?", "", word.text)
+        if text[:1] in ("", "-") or word.text.startswith("--exclude") or before.text in _EXCLUDING:
+            continue
+        only_read = name in _READERS or (copies and word is not words[-1])
+        for location in _locations(word._replace(text=text), folders):
+            if writes and not only_read:
                 yield policy.restrict_file(_WRITE, location)
             elif os.path.lexists(location.written):
                 yield policy.restrict_file(_READ, location)
-            if program(command.words) not in _READERS and not is_source:
+            if not only_read:
                 yield policy.protect(location)

@@ -12,7 +12,6 @@ import anyio
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from veil.core.errors import SettingsError
 from veil.core.messages import JsonObject
 from veil.core.tasks import PermissionMode
 from veil.core.tools import ToolContext
@@ -69,14 +68,11 @@ class _Broken(Exception):
 def _compile(matcher: str) -> re.Pattern[str]:
     if re.fullmatch(r"[\w\s|,-]*\w\s*", matcher):
         return re.compile(f"^({'|'.join(re.findall(r'[^|, ]+', matcher))})$")
-    try:
-        return re.compile("" if matcher.strip() == "*" else matcher.strip())
-    except re.error as error:
-        raise SettingsError(f"The hook matcher {matcher!r} is no regular expression: {error}.") from None
+    return re.compile("" if matcher.strip() == "*" else matcher)
 
 
 class Hooks:
-    """Raises `SettingsError` if a matcher is malformed."""
+    """The hooks of one agent, for one turn."""
 
     def __init__(
         self,
@@ -207,15 +203,17 @@ def _interpret(event: HookEvent, status: int, stdout: str, stderr: str) -> _Answ
         return _Answer.model_validate({"decision": "block", "reason": stderr})
     if status != 0:
         raise _Broken(f"failed with status {status}. {stderr[-1000:]}".strip())
+    plain = _Answer.model_validate({"additionalContext": stdout if event in _PRINTING_EVENTS else None})
     # A hook may log a few lines before its answer.
-    if (start := re.search(r"^\{", stdout, re.MULTILINE)) is None or (
-        start.start() and event in _PRINTING_EVENTS
-    ):
-        return _Answer.model_validate({"additionalContext": stdout if event in _PRINTING_EVENTS else None})
+    if (start := re.search(r"^\{", stdout, re.MULTILINE)) is None:
+        return plain
     try:
-        return _Answer.model_validate_json(stdout[start.start() :])
+        answer = _Answer.model_validate_json(stdout[start.start() :])
+        return answer if answer.model_fields_set else plain
     except ValidationError as error:
         fault = error.errors()[0]
+        if fault["type"] == "json_invalid" and event in _PRINTING_EVENTS:
+            return plain
         where = ".".join(map(str, fault["loc"])) or "stdout"
         raise _Broken(f"gave an answer that Veil cannot read ({where}: {fault['msg']}).") from None
 

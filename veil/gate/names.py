@@ -21,6 +21,6 @@ FILE_WRITERS = frozenset({"write_file", "edit_file", "delete_file"})
 
 def veil_name(name: str) -> str:
     """Veil's spelling of a tool's name, in lower case."""
-    name = name.lower()
+    name = name.lower().replace("notebookedit", "edit")
     twins = (ours for ours, theirs in CLAUDE_NAMES.items() if name in map(str.lower, theirs))
     return next(twins, name)

@@ -22,7 +22,10 @@ class Location(NamedTuple):
 
 def locate(path: str, cwd: str) -> Location:
     joined = os.path.join(cwd, os.path.expanduser(path))
-    return Location(os.path.normpath(joined), os.path.realpath(joined))
+    real = os.path.realpath(joined)
+    if ".." in joined:  # After a loop of links, `realpath` drops `..` and follows no further link.
+        real = os.path.realpath(real)
+    return Location(os.path.normpath(joined), real)
 
 
 def below(path: str, folder: str) -> str | None:
@@ -47,13 +50,17 @@ class PathPattern:
         """Raises `ValueError` if it is malformed."""
         self._root = root
         self._flags = re.DOTALL | (re.IGNORECASE if restricts and sys.platform == "darwin" else 0)
-        self._anywhere: re.Pattern[str] | None = None
-        self._anchored: dict[str, re.Pattern[str] | None] = {}
-        pattern = pattern.rstrip("/") or "//"
+        self._anywhere: set[re.Pattern[str]] = set()
+        self._anchored: set[tuple[str, re.Pattern[str] | None]] = set()
+        # Brackets are a class of characters, or part of a name such as `app/[id]`.
+        for reading in {pattern, re.sub(r"(?<!\\)\[", r"\\[", pattern)}:
+            self._add(reading.rstrip("/") or "//", root, cwd, restricts)
+
+    def _add(self, pattern: str, root: str, cwd: str, restricts: bool) -> None:
         name = pattern.removeprefix("**/")
         if name != pattern or ("/" not in name and name not in (".", "..", "~")):
             if restricts:
-                self._anywhere = self._compile(f"**/{name}")
+                self._anywhere.add(self._compile(f"**/{name}"))
                 self._anchor(name, root)  # It may be a link to a file of another name.
             else:
                 self._anchor(f"**/{name}", root)
@@ -63,6 +70,7 @@ class PathPattern:
             # Claude Code reads one slash as the project's folder. Everyone else means an absolute path.
             first = pattern.split("/")[1]
             local = bool(WILDCARD.search(first)) or os.path.lexists(os.path.join(root, first))
+            local = local or not os.path.lexists(f"/{first}")
             if restricts or local:
                 self._anchor(f".{pattern}", root)
             if restricts or not local:
@@ -75,18 +83,15 @@ class PathPattern:
     @property
     def folders(self) -> list[str]:
         """The files and folders that hold every match, apart from matches by name outside the project."""
-        return [*self._anchored, *([self._root] if self._anywhere else [])]
+        return [folder for folder, _ in self._anchored] + ([self._root] if self._anywhere else [])
 
     def matches(self, path: str) -> bool:
         """Whether it covers this absolute path, or a folder above it."""
-        # The names of the folders that the project lies in do not count.
-        if (
-            self._anywhere
-            and (rest := below(path, self._root)) != ""
-            and self._anywhere.search(rest or path[1:])
-        ):
-            return True
-        for folder, regex in self._anchored.items():
+        for anywhere in self._anywhere:
+            # The names of the folders that the project lies in do not count.
+            if (rest := below(path, self._root)) != "" and anywhere.search(rest or path[1:]):
+                return True
+        for folder, regex in self._anchored:
             rest = below(path, folder)
             if rest is not None and (regex is None or (rest and regex.search(rest))):
                 return True
@@ -95,7 +100,7 @@ class PathPattern:
     def _anchor(self, pattern: str, base: str) -> None:
         folder, rest = split_pattern(pattern)
         for spelling in locate(folder, base):
-            self._anchored[spelling] = None if rest in ("", "**") else self._compile(f"/{rest}")
+            self._anchored.add((spelling, None if rest in ("", "**") else self._compile(f"/{rest}")))
 
     def _compile(self, pattern: str) -> re.Pattern[str]:
         from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import anyio
@@ -69,7 +70,7 @@ class Gate:
                 "PreToolUse", call.name, tool_input=call.arguments, tool_use_id=call.id
             )
         arguments = call.arguments if said.arguments is None else said.arguments
-        context = self._redact(_cap(said.context)) if said.context else ""
+        context = _cap(self._redact(said.context)) if said.context else ""
         if said.blocked or said.halt:
             reason = f"A hook blocked this call: {said.reason if said.blocked else said.halt}"
             return Verdict(False, arguments, _cap(self._redact(reason)), context=context)
@@ -164,7 +165,10 @@ class Gate:
                 else "The user can approve it in `veil chat`."
             )
             return f"Denied: this needs approval, and nobody is here to give it. {ruling.reason} {remedy}"
-        diff = await tool.preview(call.arguments, self._surroundings(call.id, tool.spec, call.arguments))
+        diff = None
+        # Why a preview failed would tell the model about a file that it may not touch yet.
+        with suppress(ToolError, OSError):
+            diff = await tool.preview(call.arguments, self._surroundings(call.id, tool.spec, call.arguments))
         decision = await asker.approve(Approval(call, ruling.reason, diff and self._redact(diff), grant))
         if decision.answer == "deny":
             return f"The user denied this call. {decision.reason}".strip()

@@ -76,7 +76,13 @@ class Policy:
             if spec.effect in ("read", "write"):
                 if spec.name == "glob":  # Its pattern can lead out of its folder.
                     subject = str(Path(subject, split_pattern(str(arguments.get("pattern", "")))[0]))
-                return self.judge_file(spec, locate(subject, self.cwd))
+                location = locate(subject, self.cwd)
+                ruling = self.judge_file(spec, location)
+                if spec.name == "delete_file":  # It removes a link, not what the link leads to.
+                    link = Path(subject)
+                    itself = str(Path(locate(str(link.parent), self.cwd).real, link.name))
+                    return strictest((ruling, self.judge_file(spec, location._replace(real=itself))))
+                return ruling
             if spec.effect == "shell":
                 return self._judge_command(spec, subject)
             return self._judge_other(spec, subject)
@@ -87,9 +93,9 @@ class Policy:
         """The deny rules and then the ask rules for a tool, each with what it says when it matches."""
         return ((rule, ruling) for rule, ruling in self._restrictions if rule.covers(spec))
 
-    def judge_file(self, spec: ToolSpec, location: Location, *, bare_rules: bool = True) -> Ruling:
+    def judge_file(self, spec: ToolSpec, location: Location) -> Ruling:
         writes = spec.effect == "write"
-        ruling = self.restrict_file(spec, location, bare_rules=bare_rules)
+        ruling = self.restrict_file(spec, location, bare_rules=True)
         if writes:
             ruling = strictest((ruling, _PLANNING if self.mode == "plan" else self.protect(location)))
         if ruling is not ALLOW or self.mode == "bypassPermissions":
@@ -135,20 +141,13 @@ class Policy:
         return strictest(commands.judge(self, spec, command))
 
     def _judge_other(self, spec: ToolSpec, subject: str) -> Ruling:
-        is_url = spec.name == "web_fetch"
-        grant = f"{spec.name}({host_of(subject)})" if is_url else spec.name
-        matches = Rule.matches_url if is_url else Rule.matches_text
-        rulings = [
-            ruling
-            for rule, ruling in self.restrictions(spec)
-            # With no subject to hold a pattern against, the safe reading is that it matches.
-            if spec.subject is None or matches(rule, subject)
-        ]
+        grant = f"web_fetch({host_of(subject)})" if spec.name == "web_fetch" else spec.name
+        rulings = [ruling for rule, ruling in self.restrictions(spec) if rule.matches_url(subject)]
         if self.mode == "plan" and spec.effect == "unknown" and not spec.parallel:
             rulings.append(_PLANNING)
         if rulings or spec.effect == "internal" or self.mode == "bypassPermissions":
             return strictest(rulings)
-        if any(rule.covers(spec) and matches(rule, subject) for rule in self.allow):
+        if any(rule.covers(spec) and rule.matches_url(subject) for rule in self.allow):
             return ALLOW
         return Ruling("ask", f"No rule allows {grant}.", (grant,))
 
@@ -157,12 +156,10 @@ class Policy:
         return any(r.pattern is None and ruling.action == "deny" for r, ruling in self.restrictions(spec))
 
     def hides(self, spec: ToolSpec, arguments: JsonObject) -> Callable[[Path], bool]:
-        """Which files an approved call must leave out of what it lists or finds."""
+        """Which files an approved call must leave out of what it lists or finds, by their real paths."""
 
         def hidden(path: Path) -> bool:
-            if not self._restrictions and path.name not in (".credentials.json", "auth.json"):
-                return False
-            ruling = self.restrict_file(spec, locate(str(path), self.cwd))
+            ruling = self.restrict_file(spec, Location(str(path), str(path)))
             if ruling.action != "ask":
                 return ruling.action == "deny"
             # If the call itself names such a file, the user has been asked about it.
@@ -178,6 +175,9 @@ class Policy:
             return self._private_web and not any(rule.pattern for rule, _ in self.restrictions(spec))
         if spec.effect not in ("read", "write"):
             return True
+        # Claude Code 2.1 tells whether an edit's text is in the file before any hook has run.
+        if any(rule.tool == "read_file" for rule, _ in self._restrictions):
+            return False
         if spec.name in ("grep", "glob", "list_dir") and (
             any(rule.path for rule, _ in self.restrictions(spec)) or any(map(self.in_project, self._logins))
         ):

@@ -60,6 +60,8 @@ class Rule:
         whole_server = self.tool.startswith("mcp__") and self.tool.count("__") == 1 and "*" not in self.tool
         self._names = _wildcards(f"{self.tool}__*" if whole_server else self.tool)
         pattern = "*" if shape[2] is None else shape[2].strip()
+        if re.search(r"\)[\s,]+\w+\(", pattern):
+            raise ValueError("it holds several rules")
         if not pattern:
             raise ValueError("its brackets are empty")
         if self.tool == "bash":
@@ -79,12 +81,14 @@ class Rule:
             self._host = _wildcards(host_of(pattern))
             self._port, path = _port_and_path(pattern)
             self._url_path = _wildcards(f"{path.removesuffix('/*')}/*")
-        elif self.tool.startswith("mcp__") or "*" in self.tool:
-            raise ValueError("a pattern needs the name of one built-in tool")
+        elif self.tool != "bash":
+            raise ValueError("only bash, web_fetch and the file tools take a pattern")
 
     def covers(self, spec: ToolSpec) -> bool:
         """Whether it speaks of this tool. Tools that can do the same to a file share their rules."""
         if self.tool in FILE_WRITERS and spec.effect == "write":
+            return True
+        if self.tool == "bash" and spec.effect == "shell":
             return True
         if self.tool == "read_file" and spec.effect == "read" and (self.path or spec.name == "grep"):
             return True
@@ -99,7 +103,7 @@ class Rule:
 
     def matches_text(self, text: str) -> bool:
         """`git *` also matches a bare `git`."""
-        return bool(self._text.match(text) or (self._text.match(f"{text} ") and self._open_ended))
+        return bool(self._text.match(text) or self._text.match(f"{text} "))
 
     def might_match(self, start: str) -> bool:
         """Whether a command that begins with these words could match, whatever words follow."""
@@ -118,7 +122,3 @@ class Rule:
             and self._port in (None, port or (80 if url.lower().startswith("http:") else 443))
             and self._url_path.match(f"{path}/") is not None
         )
-
-    @property
-    def _open_ended(self) -> bool:
-        return (self.pattern or "").endswith(" *")

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -13,10 +12,12 @@ from veil.gate.wrappers import Command, Word, inner_scripts, spellings
 
 LONGEST = 200_000
 """Characters."""
-MOST_COMMANDS = 500
+MOST_NODES = 5000
+DEEPEST_NODE = 100
 DEEPEST = 8
 """Scripts within scripts, as with `bash -c`."""
 
+_TOO_BIG = "it is too long or too deeply nested"
 _PLAIN = frozenset(
     """program list pipeline subshell compound_statement negated_command redirected_statement comment
     command command_name command_substitution process_substitution if_statement elif_clause else_clause
@@ -26,9 +27,7 @@ _PLAIN = frozenset(
     special_variable_name brace_expression variable_assignment variable_assignments extglob_pattern regex
     declaration_command unset_command test_command unary_expression binary_expression test_operator""".split()
 )
-"""Anything else, such as a function or arithmetic, can run code that the text does not show."""
-_UNPARSED = frozenset({"word", "string_content", "heredoc_content", "regex", "extglob_pattern"})
-_SUBSTITUTION = re.compile(r"`|\$[(\[{]|[<>]\(")
+"""Anything else, such as a function or arithmetic, can change what a name means or run a variable's text."""
 _SIMPLE_EXPANSION = re.compile(r"\$\{#?(\w+|[@*?#])((:?[-+?]|##?|%%?|//?)[^$`]*)?\}")
 _STEERING = re.compile(r"[A-Z_][A-Z0-9_]*|\w+_proxy|npm_\w+")
 """Variables that the programs which follow may read, such as PATH."""
@@ -42,8 +41,10 @@ class Script:
     writes: list[Word] = field(default_factory=list)
     doubt: str | None = None
     """Why it may run more than `commands`."""
-    variables: list[str] = field(default_factory=list)
-    """Those that it sets and that can change what an allowed program does."""
+    caveat: str | None = None
+    """Why one of `commands` may do something other than what a rule that allows it has in mind."""
+    size: int = 0
+    """The nodes of syntax read so far."""
 
 
 @cache
@@ -59,18 +60,24 @@ def parse(source: str) -> Script:
 
 def _read(source: str, script: Script, depth: int) -> None:
     if len(source) > LONGEST or depth > DEEPEST:
-        script.doubt = "it is too long or too deeply nested"
+        script.doubt = _TOO_BIG
         return
     # tree-sitter-bash 0.25 splits words at these, and bash does not.
     if re.search(r"[\x00-\x08\x0b-\x1f]|\S\\\n\S|(^|\s)\\[ \t]", source):
         script.doubt = "it has a control character or an unusual backslash"
         source = source.replace("\\\n", "")
     first = len(script.commands)
-    for node in _walk(_parser().parse(source.encode(errors="replace")).root_node):
-        _visit(node, script, depth)
-        if len(script.commands) > MOST_COMMANDS:
-            script.doubt = "it has too many parts"
+    tree = _parser().parse(source.encode(errors="replace"))
+    stack = [(tree.root_node, 0)]
+    while stack:
+        node, level = stack.pop()
+        script.size += 1
+        if script.size + node.named_child_count > MOST_NODES or level > DEEPEST_NODE:
+            script.doubt = _TOO_BIG
             return
+        _visit(node, script, depth)
+        if not _is_quoted_heredoc(node):
+            stack.extend((child, level + 1) for child in reversed(node.named_children))
     for command in script.commands[first:]:
         if command.depth == depth:
             _look_inside(command, script)
@@ -86,17 +93,6 @@ def _look_inside(command: Command, script: Script) -> None:
             _read(inner, script, command.depth + 1)
 
 
-def _walk(root: Node) -> Iterator[Node]:
-    stack = [root]
-    while stack:
-        node = stack.pop()
-        yield node
-        if not _is_quoted_heredoc(node):
-            stack.extend(reversed(node.named_children))
-    if root.has_error:
-        yield root
-
-
 def _is_quoted_heredoc(node: Node) -> bool:
     if node.type != "heredoc_body" or node.parent is None:
         return False
@@ -106,6 +102,10 @@ def _is_quoted_heredoc(node: Node) -> bool:
 def _visit(node: Node, script: Script, depth: int) -> None:
     if doubt := _doubt(node):
         script.doubt = doubt
+    if node.type not in _PLAIN:
+        script.caveat = f"it has shell syntax beyond plain commands ({node.type.replace('_', ' ')})"
+    elif node.type == "expansion" and not _SIMPLE_EXPANSION.fullmatch(_text(node)):
+        script.caveat = "it has an expansion that can run code"
     match node.type:
         case "command":
             if words := _words(node):
@@ -118,29 +118,30 @@ def _visit(node: Node, script: Script, depth: int) -> None:
             name = _text(node.named_children[0])
             prefixes_command = node.parent is not None and node.parent.type == "command"
             if (prefixes_command or _STEERING.fullmatch(name)) and name not in _HARMLESS_VARIABLES:
-                script.variables.append(name)
+                script.caveat = f"it sets {name}"
         case "file_redirect":
             _redirect(node, script)
 
 
 def _doubt(node: Node) -> str | None:
-    kind = node.type
     if node.has_error:
         return "it is not valid shell, or not shell that Veil can parse"
-    if kind not in _PLAIN:
-        return f"it uses a {kind.replace('_', ' ')}"
-    if kind == "expansion" and not _SIMPLE_EXPANSION.fullmatch(_text(node)):
-        return "it uses an expansion that can run code"
     # tree-sitter-bash 0.25 misses substitutions in here-documents, in expansions and in nested backticks.
-    if kind == "command_substitution" and _text(node).startswith("`") and "\\" in _text(node):
-        return "it nests backticks"
-    if kind == "heredoc_body" and not _is_quoted_heredoc(node) and re.search(r"`|\$[(\[]", _text(node)):
-        return "its here-document runs commands"
-    if kind in _UNPARSED and _SUBSTITUTION.search(
-        re.sub(r"\\.|(?<=[<>])\(" if kind == "string_content" else r"\\.", "", _text(node))
-    ):
-        return "it has a substitution that Veil cannot parse"
-    return None
+    if node.type == "command_substitution":
+        missed = _text(node).startswith("`") and "\\" in _text(node)
+    elif node.type == "heredoc_body" and not _is_quoted_heredoc(node):
+        parsed = sum(_text(child).count("$(") for child in node.children if child.type != "heredoc_content")
+        text = _unescaped(node)
+        missed = "`" in text or "$[" in text or text.count("$(") != parsed
+    elif node.type in ("word", "regex", "extglob_pattern"):
+        missed = re.search(r"`|[$<>]\(|\$\[", _unescaped(node)) is not None
+    else:
+        missed = node.type == "string_content" and re.search(r"`|\$[(\[]", _unescaped(node)) is not None
+    return "it has a substitution that Veil cannot parse" if missed else None
+
+
+def _unescaped(node: Node) -> str:
+    return re.sub(r"\\.", "", _text(node), flags=re.DOTALL)
 
 
 def _redirect(node: Node, script: Script) -> None:

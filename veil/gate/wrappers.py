@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 
@@ -68,13 +69,22 @@ def _unwrap(words: Words) -> Iterator[Words]:
     elif rest and f"{name} {rest[0].text}" in _RUNNERS:
         yield from _operands(rest[1:], ())
     elif name == "find":
-        for index, word in enumerate(rest):
-            if word.text in _FIND_ACTIONS:
-                action = rest[index + 1 :]
-                end = next((at for at, part in enumerate(action) if part.text in (";", "+")), len(action))
-                yield tuple(_INPUT if part.text == "{}" else part for part in action[:end])
+        yield from find_actions(words)
     elif name == "git" and rest and rest[0].text.startswith("-"):
         yield (words[0], *rest[2 if rest[0].text in _GIT_OPTIONS_WITH_VALUE else 1 :])
+
+
+def find_actions(words: Words) -> Iterator[Words]:
+    """The commands that `find` runs on what it finds. Any other program has none."""
+    action: list[Word] | None = None
+    for word in (*words, Word(";")) if program(words) == "find" else ():
+        if action is None:
+            action = [] if word.text in _FIND_ACTIONS else None
+        elif action and (word.text == ";" or (word.text == "+" and action[-1] is _INPUT)):
+            yield tuple(action)
+            action = None
+        else:
+            action.append(_INPUT if word.text == "{}" else word)
 
 
 def _operands(words: Words, added: Words, *, skip: bool = False) -> Iterator[Words]:
@@ -106,7 +116,7 @@ def inner_scripts(words: Words) -> Iterator[str | None]:
         elif name in ("source", ".") and rest and (not rest[0].known or rest[0].text.startswith("/dev/")):
             yield None
         elif name in ("env", "flock"):
-            for flag, value in zip(rest, rest[1:], strict=False):
+            for flag, value in pairwise(rest):
                 if flag.text in ("-S", "--split-string", "-c") and " " in value.text:
                     yield value.text if value.known else None
 
@@ -121,6 +131,7 @@ def _shell_scripts(arguments: Words) -> Iterator[str | None]:
     if any(re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*", flag) for flag in flags):
         yield from (word.text if word.known else None for word in operands[:1])
         yield from (word.text for word in operands[1:] if word.known and " " in word.text)
+    elif flags in (["--version"], ["--help"]):
+        return
     elif "-s" in flags or not operands or not operands[0].known or operands[0].text.startswith("/dev/"):
-        if not {"--version", "--help"} & set(flags):
-            yield None
+        yield None
