@@ -22,9 +22,10 @@ _BY_FLAG: dict[str, ErrorKind] = {
 }
 _REFUSALS = ("cyberPolicy", "misalignmentPolicyViolation", "inferenceHookDenied")
 
-# Codex 0.169 has no field for these three. They are read from its error, never from the model's words.
+# Codex 0.169 has no field for these. They are read from its error, never from the model's words.
 _CODE = re.compile(r'"(?:code|type)"\s*:\s*"(\w+)"')
 _INCOMPLETE = re.compile(r"Incomplete response returned, reason: (\w+)")
+_WAIT = re.compile(r"[Tt]ry again in (\d{1,6}(?:\.\d+)?) ?(ms|s)")
 _RESET = re.compile(r"[Tt]ry again at (?:(\w{3}) (\d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)")
 
 
@@ -53,7 +54,9 @@ def _flag(info: Any) -> tuple[str, int | None]:
 
 
 def _stated_reset(message: str) -> float | None:
-    """Codex states it in local time, cut to the minute, and with no date if it is today."""
+    if wait := _WAIT.search(message):
+        return time.time() + float(wait[1]) / (1000 if wait[2] == "ms" else 1)
+    # Codex gives local time, cut to the minute, and no date if it is today.
     if not (match := _RESET.search(message)):
         return None
     day = " ".join(match.group(1, 2, 3)) if match[1] else time.strftime("%b %d %Y")

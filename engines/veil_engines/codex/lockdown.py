@@ -79,7 +79,7 @@ def flags(settings: CodexProvider, catalog: Path) -> list[str]:
 
 
 def plain_catalog(bundled: Any, *, patches: bool) -> JsonObject:
-    """Codex's model catalog without the tools that no setting removes: code mode, search and `apply_patch`."""
+    """The model catalog without the tools that no setting removes: code mode, search and `apply_patch`."""
     plain: JsonObject = {
         "tool_mode": None,
         "multi_agent_version": None,

@@ -32,8 +32,10 @@ class Reader:
         """How many of the held parts came on the way to the answer."""
         self._streamed = False
         """Whether the message under way has come in deltas."""
-        self._uncounted = False
-        """Whether the model has produced something since the last `Used`."""
+        self._active = False
+        """Whether the model has produced something in this step."""
+        self._counted = False
+        """Whether this step has had its `Used`."""
         self._compacting = False
         self._warned = False
 
@@ -69,12 +71,13 @@ class Reader:
     def calling(self, call: ToolCall) -> Said:
         """The call, after the words that led up to it."""
         parts, self._held, self._remarks = self._held, [], 0
-        self._uncounted = True
+        self._active = True
         return Said((*parts, call))
 
     def end_step(self) -> list[EngineEvent]:
         """Count a step for which the provider stated no usage."""
-        uncounted, self._uncounted = self._uncounted, False
+        uncounted = self._active and not self._counted
+        self._active = self._counted = False
         return [Used(Usage(), self._model, self._metered)] if uncounted else []
 
     def go_on(self) -> None:
@@ -97,7 +100,7 @@ class Reader:
             case {"type": "agentMessage", "text": str(text)} if text and not self._compacting:
                 events = [] if self._streamed else self._text(text)
                 self._held.append(Text(text))
-                self._streamed, self._uncounted = False, True
+                self._streamed, self._active = False, True
                 if item.get("phase") == "commentary":
                     self.go_on()
             case {"type": "reasoning", "summary": list(summary), "content": list(content)}:
@@ -118,7 +121,7 @@ class Reader:
         read, written, cached = (max(now - then, 0) for now, then in zip(self.totals, before, strict=True))
         if not (read or written):
             return []
-        self._uncounted = False
+        self._counted |= not self._compacting
         usage = self._price(Usage(read, written, min(cached, read)), self._model)
         window = window if isinstance(window, int) else None
         return [Used(usage, self._model, self._metered, 0 if self._compacting else 1, window)]

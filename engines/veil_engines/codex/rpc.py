@@ -84,6 +84,10 @@ class Connection:
         """Make a request whose outcome does not matter."""
         await self.send(id=next(self._ids), method=method, params=params)
 
+    async def refuse(self, request: Any) -> None:
+        """Answer a request of the app-server's with an error."""
+        await self.send(id=request, error={"code": -32601, "message": "Veil does not allow this."})
+
     async def send(self, **message: Any) -> None:
         assert self._process.stdin
         # An escaped lone surrogate would make Codex drop the line without an answer.

@@ -23,15 +23,11 @@ class Thread:
     id: str
     model: str
     fingerprint: str
+    log: Path | None
     totals: Totals = (0, 0, 0)
 
     def checkpoint(self) -> Bound:
         return Bound(self.id, {"fingerprint": self.fingerprint, "totals": list(self.totals)})
-
-
-def is_paced(brief: Brief) -> bool:
-    """With no tool there is one step and nothing to stop for, and the clock would be a tool itself."""
-    return bool(brief.tools)
 
 
 async def prepare(server: Server, loaded: Thread | None, turn: Turn, brief: Brief, cwd: Path) -> Thread:
@@ -83,19 +79,22 @@ async def _options(server: Server, brief: Brief, cwd: Path) -> JsonObject:
         "cwd": str(cwd),
         "model": brief.model,
         "modelProvider": lockdown.PROVIDER,
+        # Codex's own prompt is about its tools, and with none 0.169 sends it twice.
+        "baseInstructions": None if brief.tools else "Follow the developer's instructions.",
         "developerInstructions": brief.system_prompt,
         # Together these make every patch a question to Veil, and the sandbox stops one that is not asked.
         "approvalPolicy": "untrusted",
         "approvalsReviewer": "user",
         "sandbox": "read-only",
-        "config": lockdown.thread_config(loaded, cwd, paced=is_paced(brief)),
+        # With no tool there is one step and nothing to stop for, and the clock would be a tool itself.
+        "config": lockdown.thread_config(loaded, cwd, paced=bool(brief.tools)),
     }
 
 
 def _thread(reply: JsonObject, fingerprint: str) -> Thread:
     match reply:
-        case {"thread": {"id": str(thread_id)}, "model": str(model)}:
-            return Thread(thread_id, model, fingerprint)
+        case {"thread": {"id": str(thread_id)} as thread, "model": str(model)}:
+            return Thread(thread_id, model, fingerprint, Path(thread["path"]) if thread.get("path") else None)
     raise Refused("to open a thread", "its answer names none")
 
 

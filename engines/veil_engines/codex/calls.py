@@ -1,0 +1,90 @@
+"""The model's calls in one run: each is stored, passes the gate, and has its result stored, in that order."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from veil.core.engine import Turn
+from veil.core.errors import EngineError
+from veil.core.messages import ToolCall, ToolResult
+from veil_engines.codex import patches
+from veil_engines.codex.reader import Reader
+from veil_engines.codex.rollout import Rollout
+
+
+class Calls:
+    def __init__(self, turn: Turn, reader: Reader, rollout: Rollout) -> None:
+        self._turn, self._reader, self._rollout = turn, reader, rollout
+        self._stored: defaultdict[str, anyio.Event] = defaultdict(anyio.Event)
+        """For each call of this step, set once it is in the store."""
+        self._proposed: dict[str, Any] = {}
+        self._accepted: dict[str, list[patches.Change]] = {}
+        self.notes: list[str] = []
+        """What the model must be told, because Codex words the answer to a patch itself."""
+
+    async def run(self, call: ToolCall) -> ToolResult:
+        """A call of one of Veil's tools. Those of one reply may overlap, and start in the model's order."""
+        with anyio.move_on_after(1):
+            for earlier in self._rollout.before(call.id):
+                await self._stored[earlier].wait()
+        await self._store(call)
+        return await self._turn.call_tool(call)
+
+    def propose(self, item_id: str, files: Any) -> None:
+        self._proposed[item_id] = files
+
+    async def authorize(self, item_id: str) -> bool:
+        """Whether the gate allows every change of a proposed patch, exactly as it stands."""
+        if item_id in self._accepted:  # Codex asks again if the patch fails in its sandbox
+            return True
+        try:
+            changes = patches.changes(item_id, self._proposed.pop(item_id, None) or ())
+        except (ValueError, TypeError, OSError) as error:
+            self.notes.append(f"The patch was not applied: {error}. Use write_file or edit_file.")
+            return False
+        for index, change in enumerate(changes):
+            call = change.call
+            await self._store(call)
+            verdict = await self._turn.authorize(call)
+            if verdict.allowed and call.arguments.items() <= verdict.arguments.items():
+                continue
+            rewritten = f"A hook rewrites this change, which it cannot do to a patch. Use {call.name}."
+            text = f"No part of the patch was applied. {rewritten if verdict.allowed else verdict.reason}"
+            self.notes.append(text)
+            for allowed in changes[: index + 1] if verdict.allowed else changes[:index]:
+                await self._observe(allowed.call, ToolResult(allowed.call.id, text, is_error=True))
+            return False
+        self._accepted[item_id] = changes
+        return True
+
+    async def patched(self, item_id: str, applied: bool) -> None:
+        changes = self._accepted.pop(item_id, None)
+        if applied and changes is None:
+            raise EngineError(
+                "unsupported", "Codex applied a patch without asking. Set native_tools to false for it."
+            )
+        for change in changes or ():
+            result = ToolResult(change.call.id, change.outcome, diff=change.diff)
+            if not applied:
+                text = "The patch failed, perhaps in part. Read the file before you go on."
+                result = replace(result, text=text, is_error=True, diff=None)
+            await self._observe(change.call, result)
+
+    async def end_step(self) -> None:
+        """Store the calls that Codex turned down without a word to Veil."""
+        for call, result in self._rollout.end_step():
+            if not self._stored[call.id].is_set():
+                await self._store(call)
+                await self._observe(call, result)
+        self._stored.clear()
+
+    async def _store(self, call: ToolCall) -> None:
+        await self._turn.emit(self._reader.calling(call))
+        self._stored[call.id].set()
+
+    async def _observe(self, call: ToolCall, result: ToolResult) -> None:
+        shown = await self._turn.observe(call, result)
+        if shown.text != result.text:
+            self.notes.append(shown.text)
