@@ -12,8 +12,8 @@ from veil.core.messages import JsonObject
 from veil.core.tasks import AgentMode
 from veil.settings.agent import Agent
 from veil.settings.definitions import Daemon, Definition, Options
-from veil.settings.files import front_matter, present, read_object, subfolders
-from veil.settings.layers import Layer, check, merge, validate
+from veil.settings.files import front_matter, present, subfolders
+from veil.settings.layers import Layer, check, merge, read_layer, validate
 from veil.settings.mistakes import explain, nearest, spell, suggest
 from veil.settings.models import Settings
 from veil.settings.places import Places
@@ -119,7 +119,7 @@ def _read_prompt(places: Places, path: Path, warn: Warn) -> tuple[str, str]:
 
 def _read_definition(path: Path, warn: Warn) -> Layer:
     """The checked file, less its unknown keys."""
-    layer = Layer(str(path), read_object(path))
+    layer = read_layer(path)
     while unknown := _unknown_keys(layer.data):
         for location, text in unknown:
             warn(f"{path}: {spell(location)}: {text} It is ignored.")

@@ -3,21 +3,27 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-import json5
+import rapidjson
 
 from veil.core.errors import SettingsError
 from veil.core.messages import JsonObject
 
-MAX_JSON_BYTES = 128 << 10
+MAX_JSON_BYTES = 256 << 10
 MAX_TEXT_BYTES = 1 << 20
 MAX_FRONT_MATTER = 16 << 10
-MAX_DEPTH = 20
+MAX_DEPTH = 64
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_HINTS = {
+    **dict.fromkeys("'\u2018\u2019\u201c\u201d", 'Use straight double quotes (").'),
+    "\\": "Write a backslash twice.",
+    "#": "Start a comment with //.",
+    "\xa0": "Replace the no-break space with a plain one.",
+    "": "The file ends too early.",
+}
 
 
 def present(path: Path) -> bool:
@@ -58,39 +64,45 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def read_object(path: Path) -> JsonObject:
-    """A JSON object, in which comments and trailing commas are allowed."""
+    """A JSON object, in which comments and trailing commas are allowed, and a repeated key is not."""
     text = read_text(path, MAX_JSON_BYTES)
     too_deep = SettingsError(f"{path}: is nested more than {MAX_DEPTH} levels deep.")
+    decode = _Decoder(
+        number_mode=rapidjson.NM_NONE, parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
+    )
     try:
-        value, problem, position = json5.parse(
-            text or " ", object_pairs_hook=_unique, parse_constant=_no_constant
-        )
+        value = decode(text)
     except RecursionError:
         raise too_deep from None
-    if problem and problem.startswith("<string>"):
-        line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
-        found = repr(text[position]) if position < len(text) else "end of the file"
-        raise SettingsError(f"{path}, line {line}, column {column}: not valid JSON: unexpected {found}.")
-    if problem:
-        raise SettingsError(f"{path}: {problem}")
+    except ValueError as error:
+        raise SettingsError(f"{path}{_locate(str(error), text)}") from None
     if not isinstance(value, dict):
         raise SettingsError(f"{path}: must hold one JSON object, as in {{}}.")
     if _depth(value) > MAX_DEPTH:
         raise too_deep
-    value.pop("$schema", None)
     return value
 
 
-def _unique(pairs: Iterable[tuple[str, Any]]) -> JsonObject:
-    pairs = list(pairs)
-    for key, count in Counter(key for key, _ in pairs).items():
-        if count > 1:
-            raise ValueError(f"the key {key!r} appears twice in one object. Keep one.")
-    return dict(pairs)
+class _Decoder(rapidjson.Decoder):
+    def start_object(self) -> list[tuple[str, Any]]:
+        return []
+
+    def end_object(self, pairs: list[tuple[str, Any]]) -> JsonObject:
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1:
+                raise ValueError(f"the key {key!r} appears twice in one object. Keep one.")
+        return dict(pairs)
 
 
-def _no_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number.")
+def _locate(problem: str, text: str) -> str:
+    """The parser's message, with a line and column for its byte offset."""
+    found = re.match(r"Parse error at offset (\d+): (.*)", problem)
+    if not found:
+        return f": {problem}"
+    before = text.encode()[: int(found[1])].decode(errors="ignore")
+    line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
+    hint = _HINTS.get(text[len(before) : len(before) + 1], "")
+    return f", line {line}, column {column}: not valid JSON. {found[2]} {hint}".rstrip()
 
 
 def _depth(value: Any) -> int:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from veil.core.messages import JsonObject
+from veil.settings.files import read_object
 from veil.settings.mistakes import Location, explain, report, spell
 
 M = TypeVar("M", bound=BaseModel)
@@ -19,6 +21,12 @@ class Layer:
     source: str
     """A file's path, or a name for what else it came from."""
     data: JsonObject
+
+
+def read_layer(path: Path) -> Layer:
+    data = read_object(path)
+    data.pop("$schema", None)  # for editors
+    return Layer(str(path), data)
 
 
 def merge(layers: Iterable[Layer]) -> JsonObject:

@@ -12,8 +12,8 @@ from veil.core.errors import NotFound
 from veil.core.tasks import AgentMode
 from veil.settings import agents, keys, variables
 from veil.settings.agent import Agent
-from veil.settings.files import present, read_object
-from veil.settings.layers import Layer, blame, check, merge, validate
+from veil.settings.files import present
+from veil.settings.layers import Layer, blame, check, merge, read_layer, validate
 from veil.settings.mistakes import Location, report, suggest
 from veil.settings.models import Settings
 from veil.settings.places import Places, find_home, find_root
@@ -36,10 +36,14 @@ class Configuration(Places):
     files: tuple[Path, ...] = ()
     """The settings files that were read, in order."""
 
+    @property
+    def withholds_providers(self) -> bool:
+        return any(item.endswith(": providers") for item in self.withheld)
+
     def provider(self, name: str) -> Provider:
         """An entry as its type's model, expanded. Raises `NotFound`, or `SettingsError` as `expand` does."""
         if name not in self.settings.providers:
-            raise NotFound(_no_provider(name, self.settings, self.withheld))
+            raise NotFound(_no_provider(name, self))
         return self.expand(self.settings.providers[name], f"providers.{name}")
 
     def expand(self, section: M, where: str) -> M:
@@ -81,7 +85,7 @@ def load(cwd: Path, *, settings_file: Path | None = None, trust: bool = False) -
     layers: list[Layer] = []
     withheld: list[str] = []
     for path, trusted in files.items():
-        layer = _checked(Layer(str(path), read_object(path)))
+        layer = _checked(read_layer(path))
         if not trusted:
             current = merge([Layer("", Settings().model_dump(mode="json")), *layers])
             kept, wanted = restrict(layer.data, current)
@@ -94,14 +98,15 @@ def load(cwd: Path, *, settings_file: Path | None = None, trust: bool = False) -
     settings = validate(Settings, layers)
     for path, wanted in agents.withheld(places, settings):
         withheld += [f"{path.relative_to(root)}: {key}" for key in wanted]
-    _check_routes(settings, layers, withheld)
-    return Configuration(
+    config = Configuration(
         **vars(places),
         settings=settings,
         withheld=tuple(withheld),
         warnings=tuple(warnings),
         files=tuple(files),
     )
+    _check_routes(config, layers)
+    return config
 
 
 def _files(places: Places, settings_file: Path | None) -> dict[Path, bool]:
@@ -137,18 +142,19 @@ def routes(settings: Settings) -> Iterator[tuple[Location, str]]:
         yield ("compaction", "model"), settings.compaction.model
 
 
-def _check_routes(settings: Settings, layers: Sequence[Layer], withheld: Sequence[str]) -> None:
+def _check_routes(config: Configuration, layers: Sequence[Layer]) -> None:
     problems = [
-        blame(layers, location, _no_provider(name, settings, withheld))
-        for location, route in routes(settings)
-        if (name := route.partition("/")[0]) not in (settings.providers or DETECTED)
+        blame(layers, location, _no_provider(name, config))
+        for location, route in routes(config.settings)
+        if (name := route.partition("/")[0]) not in (config.settings.providers or DETECTED)
     ]
     if problems:
         raise report(problems)
 
 
-def _no_provider(name: str, settings: Settings, withheld: Sequence[str]) -> str:
-    hint = suggest(name, settings.providers) if settings.providers else "Add it under `providers`."
-    if any(item.endswith(": providers") for item in withheld):
-        hint += " The project's own providers apply only after `veil trust`."
+def _no_provider(name: str, config: Configuration) -> str:
+    providers = config.settings.providers
+    hint = suggest(name, providers) if providers else "Add it under `providers`."
+    if config.withholds_providers:
+        hint += " The project's own providers apply only after `veil trust`, or with --trust."
     return f"There is no provider {name!r}. {hint}"

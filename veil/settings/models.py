@@ -46,6 +46,8 @@ class Budget(Section):
 
 
 class Settings(Section):
+    """The layers of settings, merged."""
+
     providers: dict[ProviderName, ProviderEntry] = Field(default={})
     routing: Routing = Routing()
     permissions: Permissions = Permissions()
