@@ -1,7 +1,7 @@
 """The tools that need no settings."""
 
 from veil.core.tools import Tool
-from veil.tools import reading, search, shell, todos, writing
+from veil.tools import memory, reading, search, session, shell, todos, writing
 
 TOOLS: tuple[Tool, ...] = (
     reading.read_file,
@@ -14,4 +14,10 @@ TOOLS: tuple[Tool, ...] = (
     shell.bash,
     todos.todo_write,
     todos.todo_read,
+    memory.memory_write,
+    memory.memory_read,
+    memory.memory_search,
+    session.ask_user,
+    session.sleep,
+    session.log_write,
 )

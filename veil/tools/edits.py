@@ -71,7 +71,7 @@ def _restored(before: str, after: str) -> str:
         return after
     if len(runs) != len(re.findall("\ufffd+", after)):
         raise ToolError(
-            "The text has bytes that are not UTF-8, shown as \ufffd, and it is unclear which of them to keep. "
+            "The text has bytes that are not UTF-8, shown as \ufffd, and it is unclear which to keep. "
             "Make smaller edits that leave them out."
         )
     return re.sub("\ufffd+", lambda _: runs.pop(0), after)

@@ -12,6 +12,9 @@ from veil.core.errors import ToolError
 from veil.core.messages import JsonObject
 from veil.core.tools import Effect, Output, ToolContext, ToolSpec
 
+NAME_LENGTH = 53
+"""Providers take 64 characters, and Claude Code puts `mcp__veil__` in front."""
+
 
 class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
@@ -27,6 +30,28 @@ class _Untitled(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def default_schema(self, schema: Any) -> JsonObject:
+        """An optional argument is shown as its type alone: shorter, and some servers reject `anyOf`."""
+        inner = schema["schema"]
+        if inner["type"] == "nullable" and schema.get("default", ...) is None:
+            return self.generate_inner(inner["schema"])
+        return super().default_schema(schema)
+
+
+def parameters_of(model: type[BaseModel]) -> JsonObject:
+    schema = model.model_json_schema(schema_generator=_Untitled)
+    del schema["title"]
+    return schema
+
+
+def check(model: type[A], arguments: JsonObject, name: str) -> A:
+    """Raises `ToolError` with what the model must change."""
+    try:
+        return model.model_validate(arguments)
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:10])
+        raise ToolError(f"Wrong arguments for {name}. {'; '.join(faults)}.") from None
 
 
 class FunctionTool(Generic[A]):
@@ -46,19 +71,15 @@ class FunctionTool(Generic[A]):
 
     @cached_property
     def spec(self) -> ToolSpec:
-        schema = self._model.model_json_schema(schema_generator=_Untitled)
-        del schema["title"]
+        schema = parameters_of(self._model)
         description = cleandoc(self._function.__doc__ or "")
         return ToolSpec(
             self._function.__name__, description, schema, self._effect, self._subject, self._parallel
         )
 
     def validate(self, arguments: JsonObject) -> JsonObject:
-        try:
-            return self._model.model_validate(arguments).model_dump(mode="json", exclude_none=True)
-        except ValidationError as error:
-            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-            raise ToolError(f"Wrong arguments for {self.spec.name}. {'; '.join(faults)}.") from None
+        checked = check(self._model, arguments, self._function.__name__)
+        return checked.model_dump(mode="json", exclude_none=True)
 
     async def preview(self, arguments: JsonObject, context: ToolContext) -> str | None:
         return await self._preview(self._model.model_validate(arguments), context) if self._preview else None

@@ -1,29 +1,21 @@
 """read_file: a page of numbered lines, or an image."""
 
-import re
-from base64 import b64encode
 from typing import BinaryIO
 
 import anyio
 from pydantic import Field
 
 from veil.core.errors import ToolError
-from veil.core.messages import Image
 from veil.core.tools import Output, ToolContext
+from veil.tools import images
 from veil.tools.disk import explained, locate, open_regular
 from veil.tools.function import Arguments, tool
 
 PAGE_LINES = 2000
 PAGE_CHARACTERS = 48_000
 LINE_BYTES = 4000
-IMAGE_BYTES = 3_750_000
-"""5 MB as base64, which is the most that every provider takes."""
 
 _BLOCK = 1 << 18
-_IMAGE = re.compile(
-    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a(?=.*\0))|(?P<webp>RIFF.{4}WEBPVP8)",
-    re.DOTALL,
-)
 
 
 class Read(Arguments):
@@ -49,12 +41,8 @@ async def read_file(arguments: Read, context: ToolContext) -> Output:
 def _read(file: BinaryIO, size: int, arguments: Read) -> Output:
     start = file.read(4096)
     file.seek(0)
-    if image := _IMAGE.match(start):
-        if size > IMAGE_BYTES:
-            raise ToolError(
-                f"The image has {size:,} bytes and the limit is {IMAGE_BYTES:,}. Scale a copy down."
-            )
-        picture = Image(f"image/{image.lastgroup}", b64encode(file.read()).decode())
+    if images.media_type(start):
+        picture = images.encode(file.read(images.IMAGE_BYTES + 1))
         return Output(f"{arguments.path} ({picture.media_type}, {size:,} bytes)", images=(picture,))
     if b"\0" in start:
         raise ToolError(

@@ -52,8 +52,9 @@ def _try(program: str) -> None:
     argv = [program, *options, "--", "/bin/sh", "-c", ":"]
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env={}, check=False)
     if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip()
         raise SettingsError(
-            f"The settings ask for a sandbox, and it cannot start: {done.stderr.decode(errors='replace').strip()}. "
+            f"The settings ask for a sandbox, and it cannot start: {reason}. "
             'Allow user namespaces on this machine or container, or set sandbox.mode to "off".'
         )
 

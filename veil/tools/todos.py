@@ -1,13 +1,14 @@
 """The session's todo list. It is whatever the last successful todo_write said, so it has no storage."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
 
-from veil.core.messages import Message, ToolCall
+from veil.core.messages import Message
 from veil.core.tools import ToolContext
 from veil.tools.function import Arguments, tool
+from veil.tools.recall import successful_calls
 
 
 class Todo(Arguments):
@@ -20,21 +21,8 @@ class Todos(Arguments):
 
 
 def current(messages: Sequence[Message]) -> tuple[Todo, ...]:
-    for call in _succeeded(messages):
-        if call.name == "todo_write":
-            try:
-                return tuple(Todos.model_validate(call.arguments).todos)
-            except ValueError:  # a hook repaired the call, or the session was imported
-                continue
-    return ()
-
-
-def _succeeded(messages: Sequence[Message]) -> Iterator[ToolCall]:
-    """Latest first."""
-    failed: dict[str, bool] = {}
-    for message in reversed(messages):
-        failed.update((result.call_id, result.is_error) for result in message.results)
-        yield from (call for call in reversed(message.calls) if not failed.pop(call.id, True))
+    latest = next(successful_calls(messages, "todo_write", Todos), None)
+    return tuple(latest.todos) if latest else ()
 
 
 def _checklist(todos: Sequence[Todo]) -> str:

@@ -1,40 +1,142 @@
-"""The tools of one agent in one session."""
+"""The tools of one agent in one session: built in, from Python functions, and from MCP servers."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
+import anyio
+
+from veil.core.errors import NotFound, SettingsError, sole
 from veil.core.messages import Message
 from veil.core.tools import Tool
 from veil.process.children import Children
 from veil.settings.agent import Agent
+from veil.settings.loading import Configuration
+from veil.tools import deferring, python
 from veil.tools.builtin import TOOLS
+from veil.tools.skills import skill_tools
+from veil.tools.web import web_tools
 
 if TYPE_CHECKING:
-    from veil.settings.loading import Configuration
+    from veil.tools.mcp.server import Server
+
+
+@dataclass(frozen=True, slots=True)
+class ServerStatus:
+    name: str
+    state: Literal["off", "connected", "failed"]
+    tools: tuple[str, ...]
+    error: str | None
 
 
 class Toolbox:
-    def __init__(self, tools: Sequence[Tool]) -> None:
-        self._tools = {tool.spec.name: tool for tool in tools}
+    def __init__(
+        self, tools: Sequence[Tool], patterns: Sequence[str] | None, warn: Callable[[str], None]
+    ) -> None:
+        self._patterns, self._warn = patterns, warn
+        self._local: dict[str, Tool] = {}
+        for tool in tools:
+            if self._local.setdefault(tool.spec.name, tool) is not tool:
+                raise SettingsError(f"Two tools are named {tool.spec.name}. Rename the one that you added.")
+        self._servers: dict[str, Server] = {}
+        self._finders = deferring.finders(lambda: self._added)
+        self._sort()
 
     def offered(self, messages: Sequence[Message]) -> tuple[Tool, ...]:
-        return tuple(self._tools.values())
+        """What the model is told about. The tuple is equal from step to step while nothing changes."""
+        if len(self._added) <= deferring.OFFERED:
+            return self._all
+        active = deferring.active(messages)
+        return (*self._own, *self._finders, *(tool for name, tool in self._added.items() if name in active))
 
     def get(self, name: str) -> Tool | None:
-        return self._tools.get(name)
+        """Any tool that the agent has. Deferring only saves context, so a deferred one is found too."""
+        return self._by_name.get(name)
+
+    def servers(self) -> tuple[ServerStatus, ...]:
+        return tuple(
+            ServerStatus(name, server.state, tuple(server.tools), server.error)
+            for name, server in self._servers.items()
+        )
+
+    async def switch(self, name: str, on: bool) -> None:
+        """For this session. A failure to connect is a warning, and shows in `servers`."""
+        server = self._server(name)
+        if not (on and server.state == "connected"):
+            await server.switch(on)
+
+    async def reconnect(self, name: str) -> None:
+        await self._server(name).switch(True)
+
+    def _server(self, name: str) -> "Server":
+        if name not in self._servers:
+            raise NotFound(
+                f"There is no MCP server named {name}. This agent has: {', '.join(self._servers) or 'none'}."
+            )
+        return self._servers[name]
+
+    def _sort(self) -> None:
+        tools = dict(self._local)
+        for server in self._servers.values():
+            for name, tool in server.tools.items():
+                if tools.setdefault(name, tool) is not tool:
+                    self._warn(f"The MCP server {server.name}'s {name} is left out: the name is taken.")
+        if self._patterns is not None:
+            tools = {name: tool for name, tool in tools.items() if _selects(self._patterns, name)}
+        self._own = tuple(tool for tool in tools.values() if tool.spec.effect != "unknown")
+        self._added = {name: tool for name, tool in tools.items() if tool.spec.effect == "unknown"}
+        self._all = (*self._own, *self._added.values())
+        if len(self._added) > deferring.OFFERED:
+            tools |= {tool.spec.name: tool for tool in self._finders}
+        self._by_name = tools
+
+    def _check_patterns(self, agent: str) -> None:
+        for pattern in self._patterns or ():
+            elsewhere = pattern.startswith(("mcp__", "agent_", "task_", "tool_")) or pattern == "skill"
+            if not elsewhere and not any(_selects([pattern], name) for name in self._by_name):
+                self._warn(f"Agent {agent}: {pattern} in its tools matches none of {', '.join(self._local)}.")
+
+
+def _selects(patterns: Sequence[str], name: str) -> bool:
+    """`mcp__server` stands for all the tools of that server."""
+    return any(
+        fnmatchcase(name, pattern) or (pattern.startswith("mcp__") and name.startswith(f"{pattern}__"))
+        for pattern in patterns
+    )
 
 
 @asynccontextmanager
 async def open_toolbox(
-    config: "Configuration",
+    config: Configuration,
     agent: Agent,
     children: Children,
     extra: Sequence[Tool],
     warn: Callable[[str], None],
 ) -> AsyncIterator[Toolbox]:
-    patterns = ("*",) if agent.tools is None else agent.tools
-    yield Toolbox(
-        [tool for tool in (*TOOLS, *extra) if any(fnmatchcase(tool.spec.name, p) for p in patterns)]
-    )
+    """Connects the agent's MCP servers, side by side, for the length of the block.
+
+    Raises `SettingsError` if a Python tool cannot be loaded or takes another tool's name.
+    """
+    functions = [python.load(reference, config.root) for reference in dict.fromkeys(agent.python_tools)]
+    tools = [*TOOLS, *web_tools(config.settings.web), *skill_tools(config), *extra, *functions]
+    box = Toolbox(tools, agent.tools, warn)
+    box._check_patterns(agent.name)
+    if not agent.mcp_servers:
+        yield box
+        return
+
+    from veil.tools.mcp.server import Server
+
+    try:
+        async with anyio.create_task_group() as holders:
+            async with anyio.create_task_group() as starting:
+                for name, settings in agent.mcp_servers.items():
+                    server = Server(name, settings, config, children, holders, warn=warn, changed=box._sort)
+                    box._servers[name] = server
+                    starting.start_soon(server.switch, settings.enabled)
+            yield box
+            holders.cancel_scope.cancel()
+    except BaseExceptionGroup as group:  # the block's own exception, as it would be with no server
+        raise sole(group)  # noqa: B904

@@ -1,0 +1,1 @@
+"""Veil as a client of MCP servers. Importing these modules imports `mcp`, so it waits for a server."""
