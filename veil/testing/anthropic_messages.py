@@ -107,7 +107,7 @@ def write(seen: Seen, actions: Sequence[Action], end: End) -> Iterator[Event]:
         "cache_read_input_tokens": end.cached_tokens,
         "output_tokens": end.output_tokens,
     }
-    opening = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    opening: JsonObject = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
     yield {"type": "message_start", "message": whole(seen) | opening}
     index, current = -1, None
     for action in actions:

@@ -12,7 +12,12 @@ from veil.testing.actions import Action, Call, End, Event, Fail, Pause, Say, Thi
 from veil.testing.seen import Item, Offer, Seen, add_call, add_image
 
 _MAX_ID = 64
-_REMINDERS = ("<environment_context>", "<turn_aborted>", "# AGENTS.md instructions")
+_REMINDERS = (
+    "<environment_context>",
+    "<turn_aborted>",
+    "<current_time_reminder>",
+    "# AGENTS.md instructions",
+)
 _INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
 
 
@@ -33,7 +38,7 @@ def read(seen: Seen) -> None:
                     seen.flaws.append("a reasoning item has no encrypted content")
                 seen.items.append(Item("reasoning", _text(seen, item["summary"])))
             case "function_call":
-                add_call(seen, item["call_id"], item["name"], item["arguments"])
+                add_call(seen, item["call_id"], _veil_name(item["name"]), item["arguments"])
             case "custom_tool_call":
                 add_call(seen, item["call_id"], item["name"], {"input": item["input"]})
             case "function_call_output" | "custom_tool_call_output":
@@ -44,20 +49,27 @@ def read(seen: Seen) -> None:
 
 def _read_tools(seen: Seen, tools: Sequence[JsonObject], namespace: str | None = None) -> None:
     for tool in tools:
-        name = tool.get("name", tool["type"])
+        name: str = tool.get("name") or tool["type"]
         if tool["type"] == "namespace":
             _read_tools(seen, tool["tools"], name)
-        elif name not in seen.offers or (namespace or "").endswith("veil"):
-            seen.offers[name] = Offer(name, namespace, freeform=tool["type"] == "custom")
+        elif namespace != "clock" and (name not in seen.offers or (namespace or "").endswith("veil")):
+            seen.offers[_veil_name(name)] = Offer(name, namespace, freeform=tool["type"] == "custom")
+
+
+def _veil_name(name: str) -> str:
+    """Codex reserves names that start with `mcp__`, so the engine puts a prefix on them."""
+    return name.removeprefix("veil_") if name.startswith("veil_mcp__") else name
 
 
 def _read_message(seen: Seen, role: str, text: str) -> None:
-    if role in ("system", "developer"):
-        seen.system += f"\n\n{text}" if seen.system else text
-    elif role == "assistant":
+    if role == "assistant":
         seen.items.append(Item("assistant", text))
+    elif text.startswith(_REMINDERS):
+        seen.items.append(Item("reminder", text))
+    elif role in ("system", "developer"):
+        seen.system += f"\n\n{text}" if seen.system else text
     elif text:
-        seen.items.append(Item("reminder" if text.startswith(_REMINDERS) else "user", text))
+        seen.items.append(Item("user", text))
 
 
 def _text(seen: Seen, content: Any) -> str:

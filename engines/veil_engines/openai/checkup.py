@@ -14,7 +14,7 @@ async def examine(provider: OpenAIProvider, connection: Connection) -> list[Find
         listing = await connection.get("models")
     except EngineError as error:
         if error.kind == "auth":
-            return [Finding("login", "error", str(error))]
+            return [Finding("login", "error", f"{error} Check the provider's api_key.")]
         if str(error).startswith(("HTTP 404", "HTTP 405")):
             text = f"{connection.address} lists no models. If requests fail, check that base_url ends in /v1."
             return [Finding("server", "warning", text), _account(provider)]

@@ -25,10 +25,6 @@ _WORDINGS: dict[ErrorKind, re.Pattern[str]] = {
     "auth": re.compile(r"API key not valid|valid API key|incorrect API key", re.IGNORECASE),
     "quota": re.compile(r"credit balance is too low", re.IGNORECASE),
 }
-_ADVICE: dict[ErrorKind, str] = {
-    "auth": "Check the provider's api_key.",
-    "unavailable": "Check the provider's base_url and model.",
-}
 _DURATION = re.compile(r"(\d{1,15}(?:\.\d{1,15})?)(ms|s|m|h|d)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -53,7 +49,8 @@ def failure(status: int | None, body: Any, headers: Mapping[str, str] = {}) -> E
     message = f"{prefix}: {words[:_MAX_MESSAGE].rstrip('.')}." if words else f"{prefix}."
     if kind == "rejected" and prefix.startswith("HTTP"):
         return Refused(message, json.dumps(error))
-    message = f"{message} {_ADVICE.get(kind, '')}".rstrip()
+    if kind == "unavailable":
+        message += " Check the provider's base_url and model."
     return EngineError(kind, message, retry_at=_retry_at(kind, error, headers))
 
 

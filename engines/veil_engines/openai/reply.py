@@ -61,7 +61,7 @@ class Reply:
             raise EngineError("transient", f"The server sent a malformed event: {data[:200]!a}") from None
 
     def said(self) -> Said:
-        """`opaque` holds the fields to send back: under "message", and for each call in order under "calls"."""
+        """`opaque` holds the fields to send back: the "message" ones, and those of the "calls" in order."""
         parts: list[Text | Reasoning | ToolCall] = []
         if self._thoughts:
             parts.append(Reasoning(mended("".join(self._thoughts))))
@@ -122,9 +122,9 @@ class Reply:
                 self._verbatim.setdefault(name, []).append(piece)
                 thought = piece
         details = [typed(detail, dict) for detail in typed(delta.get("reasoning_details"), list)]
+        readable = "".join(typed(detail.get(key), str) for detail in details if (key := _text_key(detail)))
         self._details += details
         self._extra |= typed(delta.get("extra_content"), dict)
-        readable = "".join(typed(detail.get(key), str) for detail in details if (key := _text_key(detail)))
         return thought or readable
 
 
