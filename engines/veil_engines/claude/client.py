@@ -61,14 +61,16 @@ class _Pipes(Transport):
     async def read_messages(self) -> AsyncIterator[JsonObject]:
         try:
             async for line in child.lines(self._stdout):
-                match _frame(line):
+                if (frame := _frame(line)) is None:
+                    continue
+                match frame:
                     case (
                         {"type": "control_request", "request_id": str(), "request": {"subtype": str()}}
                         | {"type": "control_response", "response": {"request_id": str()}}
                         | {"type": "control_cancel_request", "request_id": str()}
-                    ) as frame:
+                    ):
                         yield frame
-                    case dict(frame):
+                    case _:
                         self._inbox.put(frame)
         except EngineError as error:
             self._inbox.put(error)

@@ -70,6 +70,7 @@ class ClaudeEngine:
         return Capabilities(
             images=self._settings.images is not False,
             compacts=True,
+            metered=bool(self._settings.api_key),
             context_window=self._settings.context_window,
         )
 
@@ -105,7 +106,7 @@ class ClaudeEngine:
             prompt: list[JsonObject] = []
             if warm and warm.fits(turn, brief):
                 link = warm.link
-                run = Run(turn, link, self._settings.idle_timeout, (), resumed=False)
+                run = Run(turn, link, self._settings, (), resumed=False)
                 for message in turn.unseen():
                     prompt += transcript.content(message, link.tools)
             else:
@@ -124,7 +125,7 @@ class ClaudeEngine:
         binding = turn.binding
         journal = await turn.journal() if binding else ()
         tip = transcript.tip(journal)
-        if binding and tip and tip == binding.state.get("tip"):
+        if binding and tip and tip == binding.state.get("tip") and transcript.whole(journal):
             session_id, added = binding.external_id, transcript.compose(turn.unseen(), tools, tip)
         else:
             session_id, journal, added = (
@@ -135,4 +136,4 @@ class ClaudeEngine:
         link = await stack.enter_async_context(
             open_link(self._settings, self._site, brief, tools, session_id, [*journal, *added])
         )
-        return link, Run(turn, link, self._settings.idle_timeout, added, resumed=bool(journal))
+        return link, Run(turn, link, self._settings, added, resumed=bool(journal))

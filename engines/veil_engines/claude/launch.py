@@ -62,7 +62,7 @@ def binary(settings: ClaudeProvider) -> str:
 
 
 def environment(settings: ClaudeProvider, scratch: Path) -> dict[str, str]:
-    own = _SWITCHES | {"CLAUDE_CODE_TMPDIR": str(scratch)}
+    own = _SWITCHES | dict.fromkeys(("CLAUDE_CODE_TMPDIR", "XDG_CACHE_HOME"), str(scratch))
     # Veil's watchdog must be the first to run out.
     own |= dict.fromkeys(_TIMEOUTS, str(round(min(settings.idle_timeout + 60, FOREVER) * 1000)))
     if settings.base_url:

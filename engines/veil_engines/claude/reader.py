@@ -8,7 +8,7 @@ from typing import Any
 from veil.core.engine import Stop
 from veil.core.errors import EngineError
 from veil.core.events import ReasoningDelta, Said, TextDelta
-from veil.core.messages import JsonObject, Notice, ToolCall, ToolResult
+from veil.core.messages import JsonObject, Notice, Text, ToolCall, ToolResult
 from veil.core.usage import Usage
 from veil_engines.claude import blocks, transcript
 from veil_engines.claude.failures import failure
@@ -68,6 +68,8 @@ class _Reply:
             parts = tuple(part for part in parts if not isinstance(part, ToolCall))
         elif any(isinstance(part, ToolCall) for part in parts):
             stop = None
+        elif not any(isinstance(part, Text) and part.text.strip() for part in parts):
+            stop = stop or "done"
         thinking = [
             block
             for block in self.content
@@ -147,6 +149,10 @@ class Reader:
                 self._flag = flag
             case {"type": "assistant", "message": {"content": list(content)}} if self._reply:
                 self._reply.content += content
+            case {"type": "assistant", "message": {"model": str(model)}} if model != "<synthetic>":
+                # After a 404 the CLI asks again without streaming, even with its retries off (2.1.358).
+                self._require_whole()
+                raise EngineError("unavailable", f"The server streams no reply of {model} (HTTP 404).")
             case {"type": "user", "message": {"content": content}}:
                 yield from self._answered(content, frame.get("tool_use_result"))
             case {"type": "system"}:
@@ -168,7 +174,7 @@ class Reader:
                 self._model = model if isinstance(model := message.get("model"), str) else None
                 self._reply, self._flag = _Reply(self._model), None
                 self._reply.count(message.get("usage"))
-            case {"delta": {"type": "text_delta", "text": str(text)}}:
+            case {"delta": {"type": "text_delta", "text": str(text)}} if text:
                 yield TextDelta(text)
             case {"delta": {"type": "thinking_delta", "thinking": str(text)}} if text:
                 yield ReasoningDelta(text)

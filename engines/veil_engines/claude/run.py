@@ -1,6 +1,7 @@
 """One run on a link: from the prompt to the checkpoint."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import anyio
 from anyio.abc import TaskGroup
@@ -9,6 +10,8 @@ from veil.core.engine import Stop, Turn
 from veil.core.events import Bound, EngineEvent, Said, Used
 from veil.core.messages import JsonObject, ToolResult
 from veil.core.usage import Usage
+from veil.settings.providers import ClaudeProvider
+from veil_engines import prices
 from veil_engines.child import Watchdog
 from veil_engines.claude import transcript
 from veil_engines.claude.calls import Calls
@@ -19,16 +22,17 @@ from veil_engines.claude.reader import Ended, Read, Reader, Step
 
 class Run:
     def __init__(
-        self, turn: Turn, link: Link, idle_timeout: float, added: Sequence[JsonObject], *, resumed: bool
+        self, turn: Turn, link: Link, settings: ClaudeProvider, added: Sequence[JsonObject], *, resumed: bool
     ) -> None:
         """`added` are the entries in the link's transcript that the journal still lacks."""
         self.checkpoint: Bound | None = None
         """Set if the CLI finished the turn itself, and so can take another."""
-        self._turn, self._link, self._added = turn, link, added
-        self._watchdog = Watchdog(idle_timeout)
+        self._turn, self._link, self._settings, self._added = turn, link, settings, added
+        self._watchdog = Watchdog(settings.idle_timeout)
         self._reader = Reader(link.binary, resumed=resumed)
         self._calls = Calls(turn, link, self._watchdog)
         self._held = Said(())
+        self._estimate = 0.0
 
     async def complete(self, prompt: Sequence[JsonObject]) -> Stop:
         """Failures leave in an exception group. The caller must then stop the CLI."""
@@ -59,9 +63,7 @@ class Run:
             case Step():
                 self._held = Said(self._held.parts + event.said.parts, event.said.opaque)
                 said = self._release() if event.calls or event.stop else []
-                link = self._link
-                used = Used(event.usage, event.model, link.metered, context_window=link.context_window)
-                await self._turn.emit(*said, used)
+                await self._turn.emit(*said, self._used(event))
                 self._calls.committed(event.calls)
                 return event.stop
             case ToolResult():
@@ -73,6 +75,13 @@ class Run:
                 await self._turn.emit(event)
         return None
 
+    def _used(self, step: Step) -> Used:
+        """The CLI states a cost only at the end, which is too late for a limit."""
+        cost = prices.cost(step.usage, step.model, self._settings)
+        self._estimate += cost or 0
+        usage = replace(step.usage, cost_usd=cost)
+        return Used(usage, step.model, self._link.metered, context_window=self._link.context_window)
+
     def _release(self) -> list[EngineEvent]:
         said, self._held = self._held, Said(())
         return [said] if said.parts else []
@@ -80,7 +89,9 @@ class Run:
     async def _finish(self, ended: Ended) -> None:
         link, events = self._link, self._release()
         link.context_window = ended.context_window
-        cost = Usage(cost_usd=ended.cost_usd)
+        # The CLI's figure also covers cache writes, compaction and searches. The user's prices outrank it.
+        stated = None if self._settings.prices else ended.cost_usd
+        cost = Usage(cost_usd=None if stated is None else stated - self._estimate)
         events.append(Used(cost, metered=link.metered, steps=0, context_window=ended.context_window))
         # With no entries from the CLI, a checkpoint would lack this very turn.
         if not self._turn.brief.ephemeral and (tip := transcript.tip(ended.entries)):

@@ -64,6 +64,12 @@ def tip(entries: Sequence[JsonObject]) -> str | None:
     return next((entry.get("uuid") for entry in chained), None)
 
 
+def whole(entries: Sequence[JsonObject]) -> bool:
+    """Whether every entry's parent is there. Across a gap, the CLI would silently lose what came before."""
+    known = {None, *(entry.get("uuid") for entry in entries)}
+    return all(entry.get("parentUuid") in known for entry in entries)
+
+
 def compose(messages: Iterable[Message], tools: Toolset, parent: str | None) -> list[JsonObject]:
     """The entries that add `messages` to a transcript after the entry `parent`."""
     entries: list[JsonObject] = []

@@ -1,0 +1,167 @@
+"""Claude's native tools and Veil's, behind the one gate."""
+
+import base64
+import json
+
+import pytest
+
+from tests.claude.support import PIXEL
+from veil.core.asking import Decision
+from veil.core.tasks import TurnOptions
+from veil.testing import Call, script
+
+
+def stored(session):
+    results = {result.call_id: result for message in session.messages for result in message.results}
+    return [(call, results[call.id]) for message in session.messages for call in message.calls]
+
+
+class User:
+    def __init__(self, answer):
+        self.answer, self.asked = answer, []
+
+    async def approve(self, approval):
+        self.asked.append(approval.call)
+        return Decision(self.answer, "Not that.")
+
+    async def ask(self, question):
+        self.asked.append((question.text, question.options))
+        return self.answer
+
+
+async def test_native_calls_are_stored_under_veils_names_with_their_results(chat, model, project):
+    (project / "pixel.png").write_bytes(base64.b64decode(PIXEL.data))
+    calls = [
+        Call("write_file", path=".git/a.txt", content="one\n"),
+        Call("edit_file", path=".git/a.txt", old_string="one", new_string="two"),
+        Call("bash", command="cat .git/a.txt; seq 9000").with_id("toolu_real"),
+        Call("glob", pattern="*.png"),
+        Call("read_file", path="pixel.png"),
+        Call("edit_file", path=".git/a.txt", old_string="absent", new_string="x"),
+        Call("read_file", path="missing.txt"),
+        Call("Bash", command="touch marker"),
+    ]
+    model.reply = script(calls[0], calls[1:], "Done.")
+    async with chat() as session:
+        assert (await session.run("Go")).output == "Done."
+    offered = [model.requests[0].offered(name) for name in ("read_file", "edit_file", "grep", "bash", "Bash")]
+    assert offered == ["Read", "Edit", "Grep", "mcp__veil__bash", None]
+    pairs = stored(session)
+    assert [call.name for call, _ in pairs] == [call.name for call in calls]
+    assert [result.is_error for _, result in pairs] == [False] * 5 + [True] * 3
+    _, (_, edit), (call, shell), (_, found), (_, picture), *_ = pairs
+    assert "-one\n+two\n" in edit.diff
+    assert call.id == "toolu_real" and shell.text.startswith("two\n")
+    assert found.text == "pixel.png" and len(picture.images) == 1
+    assert {result.text.strip() for _, result in pairs} == {
+        text.strip() for text in model.requests[-1].results
+    }
+    assert not (project / "marker").exists()
+
+
+async def test_with_native_tools_off_only_veils_are_offered(chat, model, project):
+    (project / "a.txt").write_text("alpha")
+    model.reply = script(Call("read_file", path="a.txt"), "Done.")
+    async with chat(claude={"native_tools": False}) as session:
+        await session.run("Go")
+    assert all(tool["name"].startswith("mcp__veil__") for tool in model.requests[0].body["tools"])
+    assert "alpha" in model.requests[-1].results[0]
+
+
+async def test_the_gate_judges_the_file_that_the_cli_would_open(chat, model, project, tmp_path):
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "outside" / "private.txt").write_text("private words")
+    (project / "a" / "b").mkdir(parents=True)
+    (project / "link").symlink_to("a/b")
+    calls = [
+        Call("write_file", path="marker", content="x"),
+        Call("read_file", path="link/../../outside/private.txt"),
+        Call("grep", pattern="words", path="link/../../outside"),
+        Call("grep", pattern="words", path=f" {tmp_path}/outside"),
+        Call("glob", pattern=f"{tmp_path}/outside/*"),
+    ]
+    model.reply = script([*calls, Call("glob", pattern="../outside/*")], "Done.")
+    user = User("deny")
+    async with chat(mode="default") as session:
+        task = await session.run("Go", asker=user)
+    assert len(task.denied) == len(user.asked) >= len(calls)
+    assert all("Not that." in text for text in model.requests[-1].results[: len(calls)])
+    assert not any(
+        "private words" in text or "private.txt\n" in f"{text}\n" for text in model.requests[-1].results
+    )
+    assert not (project / "marker").exists()
+
+
+async def test_hooks_rewrite_add_context_and_fail_closed(chat, model, project):
+    rewrite = {"hookSpecificOutput": {"updatedInput": {"path": "moved.txt", "content": "new"}}}
+    (project / "rewrite.json").write_text(json.dumps(rewrite))
+    (project / "a.txt").write_text("old")
+    hooks = {
+        "PreToolUse": [
+            {"matcher": "write_file", "hooks": [{"command": "cat rewrite.json"}]},
+            {"matcher": "edit_file", "hooks": [{"command": "kill -9 $$"}]},
+        ],
+        "PostToolUse": [
+            {
+                "matcher": "write_file",
+                "hooks": [{"command": "sleep 0.2; echo linted >moved.txt; echo Mind. >&2; exit 2"}],
+            }
+        ],
+    }
+    model.reply = script(
+        [
+            Call("read_file", path="a.txt"),
+            Call("write_file", path="asked.txt", content="x"),
+            Call("bash", command="cat moved.txt"),
+        ],
+        Call("edit_file", path="a.txt", old_string="old", new_string="changed"),
+        "Done.",
+    )
+    async with chat(hooks=hooks) as session:
+        task = await session.run("Go")
+    assert model.requests[0].offered("write_file") == "Write"
+    assert not (project / "asked.txt").exists()
+    assert "Mind." in model.requests[1] and "linted" in model.requests[1].results[2]
+    assert (project / "a.txt").read_text() == "old" and len(task.denied) == 1
+
+
+async def test_a_key_in_a_native_result_reaches_neither_the_model_nor_the_store(chat, model, project, home):
+    key = "dummy-key-0123456789abcdef"
+    (project / "a.txt").write_text(f"key={key}\nrest\n")
+    model.reply = script(
+        [Call("read_file", path="a.txt"), Call("bash", command="echo x >> counter")],
+        Call("edit_file", path="a.txt", old_string="rest", new_string="more"),
+        "Done.",
+    )
+    async with chat(claude={"api_key": key}) as session:
+        assert (await session.run("Go")).output == "Done."
+    assert "key=" in model.requests[-1] and key not in json.dumps(model.requests[-1].body)
+    assert model.requests[-1].texts("user") == ["Go"]
+    assert (project / "counter").read_text() == "x\n" and "more" in (project / "a.txt").read_text()
+    assert not any(key.encode() in path.read_bytes() for path in (home / ".veil").glob("veil.db*"))
+
+
+async def test_claudes_own_question_goes_to_veils_asker(chat, model):
+    options = [{"label": label, "description": "An option."} for label in ("Tea", "Coffee")]
+    question = {"question": "Which?", "header": "Drink", "multiSelect": False, "options": options}
+    model.reply = script(Call("AskUserQuestion", questions=[question]), "Done.")
+    user = User("Water, please")
+    async with chat() as session:
+        await session.run("Go", asker=user)
+    assert user.asked == [("Which?", ("Tea", "Coffee"))]
+    assert [(call.name, result.text) for call, result in stored(session)] == [("ask_user", "Water, please")]
+    assert "Water, please" in model.requests[-1].results[0]
+
+
+@pytest.mark.parametrize("name", ["claude-sonnet-4-6", "claude-opus-5-6"])
+async def test_steering_joins_the_next_step_and_a_limit_stops_the_one_after(chat, model, name):
+    model.reply = lambda seen: Call("bash", command=f"echo {len(seen.results)}")
+    async with chat(claude={"model": name}) as session:
+        session.subscribe(
+            lambda event: (
+                event.type == "tool_started" and len(model.requests) == 1 and session.steer("Turn left.")
+            )
+        )
+        task = await session.run("Go", TurnOptions(max_steps=2))
+    assert task.status == "limit"
+    assert [json.dumps(seen.body).count("Turn left.") for seen in model.requests] == [0, 1]
