@@ -29,7 +29,7 @@ class CodexEngine:
         self._site = site
         self._server: Server | None = None
         self._thread: threads.Thread | None = None
-        self._metered = True
+        self._metered = bool(settings.api_key)
 
     async def __aenter__(self) -> Self:
         self._owner = anyio.create_task_group()
@@ -45,6 +45,7 @@ class CodexEngine:
         return Capabilities(
             images=self._settings.images is not False,
             compacts=True,
+            metered=self._metered,
             context_window=self._settings.context_window or USABLE_WINDOW,
         )
 
@@ -54,24 +55,6 @@ class CodexEngine:
             model=turn.brief.model or self._settings.model,
             effort=turn.brief.effort or self._settings.effort,
         )
-        if brief.ephemeral:
-            # An engine of its own, since a side question may overlap a turn and wants other tools.
-            async with CodexEngine(self._settings, self._site) as aside:
-                return await aside._run(turn, brief)
-        return await self._run(turn, brief)
-
-    async def check(self) -> Sequence[Finding]:
-        return await doctor.examine(self._settings, self._visit())
-
-    async def list_sessions(self) -> Sequence[ForeignSession]:
-        async with self._visit() as server:
-            return await sessions.list_all(server.rpc)
-
-    async def read_session(self, external_id: str) -> Sequence[Message]:
-        async with self._visit() as server:
-            return await sessions.read(server.rpc, external_id, self._site.provider)
-
-    async def _run(self, turn: Turn, brief: Brief) -> Stop:
         watchdog = Watchdog(self._settings.idle_timeout)
         run = None
         try:
@@ -89,6 +72,17 @@ class CodexEngine:
         finally:
             if run is None or not run.bound:
                 await self._abandon(run, brief)
+
+    async def check(self) -> Sequence[Finding]:
+        return await doctor.examine(self._settings, self._visit())
+
+    async def list_sessions(self) -> Sequence[ForeignSession]:
+        async with self._visit() as server:
+            return await sessions.list_all(server.rpc)
+
+    async def read_session(self, external_id: str) -> Sequence[Message]:
+        async with self._visit() as server:
+            return await sessions.read(server.rpc, external_id, self._site.provider)
 
     async def _warm_server(self, brief: Brief) -> Server:
         twins = {tool.name for tool in brief.tools if tool.replaceable}

@@ -22,6 +22,8 @@ class Reader:
         self, model: str, totals: Totals, price: Callable[[Usage, str], Usage], metered: bool
     ) -> None:
         self.totals = totals
+        self.steps = 0
+        """How many steps have stated their usage."""
         self.resets_at: float | None = None
         """When the exhausted usage limit resets."""
         self._model = model
@@ -121,10 +123,12 @@ class Reader:
         read, written, cached = (max(now - then, 0) for now, then in zip(self.totals, before, strict=True))
         if not (read or written):
             return []
-        self._counted |= not self._compacting
+        steps = 0 if self._compacting else 1
+        self.steps += steps
+        self._counted |= bool(steps)
         usage = self._price(Usage(read, written, min(cached, read)), self._model)
         window = window if isinstance(window, int) else None
-        return [Used(usage, self._model, self._metered, 0 if self._compacting else 1, window)]
+        return [Used(usage, self._model, self._metered, steps, window)]
 
     def _limits(self, windows: list[Any]) -> list[EngineEvent]:
         levels: list[tuple[float, int]] = []

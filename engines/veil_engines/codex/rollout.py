@@ -48,11 +48,12 @@ class Rollout:
             file.seek(self._offset)
             while (line := file.readline()).endswith(b"\n"):
                 self._offset += len(line)
-                with suppress(ValueError, RecursionError):
-                    self._read(json.loads(line) if b'"response_item"' in line[:100] else None)
+                if b'"response_item"' in line[:100]:
+                    with suppress(ValueError, LookupError, TypeError, RecursionError):
+                        self._read(json.loads(line)["payload"])
 
-    def _read(self, entry: Any) -> None:
-        match entry.get("payload") if isinstance(entry, dict) else None:
+    def _read(self, payload: Any) -> None:
+        match payload:
             case {"namespace": "clock"}:
                 pass
             case {

@@ -23,6 +23,9 @@ from veil_engines.codex.server import Server
 _CLOCK_PATIENCE = 5.0
 """Codex 0.169 gives up on its clock after 10 s, so a long wait is followed by a new Codex turn."""
 
+_MOST_TOOLLESS_STEPS = 3
+"""A run with no tools has no clock to stop at, so nothing else would end such a loop."""
+
 
 @dataclass(frozen=True, slots=True)
 class _Pause:
@@ -149,6 +152,8 @@ class Run:
                 await self._calls.patched(item_id, item.get("status") == "completed")
             case _:
                 await self._emit(*self._reader.read(method, params))
+                if not self._brief.tools and self._reader.steps > _MOST_TOOLLESS_STEPS:
+                    raise EngineError("rejected", "The model kept calling tools where it has none.")
         return {}
 
     async def _asked(self, request: Any, method: str, params: JsonObject, tools: TaskGroup) -> None:
