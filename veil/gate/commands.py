@@ -1,5 +1,7 @@
 """The policy's rulings on the parts of a shell command."""
 
+# ruff: noqa: SIM905
+
 import glob
 import os
 import re

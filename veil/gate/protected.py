@@ -80,7 +80,7 @@ class Protected:
         return _BY_NAME.search(path if in_project is None else in_project) is not None
 
     def paths(self) -> tuple[Path, ...]:
-        """What a sandbox must keep read-only: the project's `.veil`, even if it is missing, and what exists."""
+        """What a sandbox keeps read-only: those that exist, and the project's `.veil` in any case."""
         home = [self._home] if below(self._root, self._home) is None else []
         existing = {path.resolve() for path in map(Path, (*home, *self._named)) if path.exists()}
         return tuple(sorted({Path(self._root, ".veil").resolve(), *existing}))

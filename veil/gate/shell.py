@@ -1,5 +1,7 @@
 """What a shell command would run, read and write, as far as its text can tell."""
 
+# ruff: noqa: SIM905
+
 import re
 import shlex
 from dataclasses import dataclass, field
@@ -75,6 +77,7 @@ def _read(source: str, script: Script, depth: int) -> None:
         if script.size + node.named_child_count > MOST_NODES or level > DEEPEST_NODE:
             script.doubt = _TOO_BIG
             return
+        _assess(node, script)
         _visit(node, script, depth)
         if not _is_quoted_heredoc(node):
             stack.extend((child, level + 1) for child in reversed(node.named_children))
@@ -99,13 +102,16 @@ def _is_quoted_heredoc(node: Node) -> bool:
     return any(n.type == "heredoc_start" and re.search(r"['\"\\]", _text(n)) for n in node.parent.children)
 
 
-def _visit(node: Node, script: Script, depth: int) -> None:
-    if doubt := _doubt(node):
-        script.doubt = doubt
+def _assess(node: Node, script: Script) -> None:
+    if node.has_error or _misread(node):
+        script.doubt = "it is not valid shell, or not shell that Veil can parse"
     if node.type not in _PLAIN:
         script.caveat = f"it has shell syntax beyond plain commands ({node.type.replace('_', ' ')})"
     elif node.type == "expansion" and not _SIMPLE_EXPANSION.fullmatch(_text(node)):
         script.caveat = "it has an expansion that can run code"
+
+
+def _visit(node: Node, script: Script, depth: int) -> None:
     match node.type:
         case "command":
             if words := _words(node):
@@ -123,21 +129,22 @@ def _visit(node: Node, script: Script, depth: int) -> None:
             _redirect(node, script)
 
 
-def _doubt(node: Node) -> str | None:
-    if node.has_error:
-        return "it is not valid shell, or not shell that Veil can parse"
-    # tree-sitter-bash 0.25 misses substitutions in here-documents, in expansions and in nested backticks.
-    if node.type == "command_substitution":
-        missed = _text(node).startswith("`") and "\\" in _text(node)
-    elif node.type == "heredoc_body" and not _is_quoted_heredoc(node):
-        parsed = sum(_text(child).count("$(") for child in node.children if child.type != "heredoc_content")
-        text = _unescaped(node)
-        missed = "`" in text or "$[" in text or text.count("$(") != parsed
-    elif node.type in ("word", "regex", "extglob_pattern"):
-        missed = re.search(r"`|[$<>]\(|\$\[", _unescaped(node)) is not None
-    else:
-        missed = node.type == "string_content" and re.search(r"`|\$[(\[]", _unescaped(node)) is not None
-    return "it has a substitution that Veil cannot parse" if missed else None
+def _misread(node: Node) -> bool:
+    """Whether this is one of the places where tree-sitter-bash 0.25 sees less than bash would run."""
+    match node.type:
+        case "word":  # It joins a line that starts with a backslash to the line before.
+            return re.search(r"[`\n]|[$<>]\(|\$\[", _unescaped(node)) is not None
+        case "regex" | "extglob_pattern" | "string_content" | "heredoc_end":
+            return re.search(r"`|\$[(\[]", _unescaped(node)) is not None
+        case "simple_expansion":
+            return re.fullmatch(r"\s*\$(\w+|[-@*?#$!])", _text(node)) is None
+        case "command_substitution":  # Nested backticks.
+            return _text(node).lstrip().startswith("`") and "\\" in _text(node)
+        case "heredoc_body" if not _is_quoted_heredoc(node):
+            parsed = sum(_text(part).count("$(") for part in node.children if part.type != "heredoc_content")
+            text = _unescaped(node)
+            return "`" in text or "$[" in text or text.count("$(") != parsed
+    return False
 
 
 def _unescaped(node: Node) -> str:

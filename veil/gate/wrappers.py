@@ -1,5 +1,7 @@
 """Programs that run other programs, and the commands that may hide in their arguments."""
 
+# ruff: noqa: SIM905
+
 import re
 from collections.abc import Iterator
 from itertools import pairwise
