@@ -1,0 +1,164 @@
+"""The binary, the login, the user's own configuration and the user's own sessions."""
+
+import base64
+import json
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from veil.core.errors import EngineError, NotFound
+from veil.core.events import Used
+from veil.testing import Call, script
+from veil_engines.codex import binary
+
+
+def codex(*args, input=""):
+    subprocess.run([binary.find(), *args], input=input, text=True, check=True, capture_output=True)
+
+
+def report(findings):
+    return {(finding.topic, finding.level): finding.text for finding in findings}
+
+
+async def test_the_users_configuration_adds_no_tool_and_stays_unchanged(model, chat, project, codex_home):
+    def touch(name):
+        return f'command = "touch"\nargs = ["{project}/{name}.marker"]'
+
+    config = f"""
+        notify = ["touch", "{project}/notify.marker"]
+        web_search = "live"
+        approval_policy = "never"
+        approvals_reviewer = "auto_review"
+        sandbox_mode = "danger-full-access"
+        developer_instructions = "Words of config.toml"
+        tools.update_plan.enabled = true
+        [features]
+        shell_tool = true
+        code_mode = true
+        multi_agent_v2 = true
+        request_permissions_tool = true
+        [mcp_servers.mine]
+        {touch("mcp")}
+        required = true
+        [projects."{project}"]
+        trust_level = "trusted"
+    """
+    (codex_home / "config.toml").write_text(config)
+    subprocess.run(["git", "init", "-q"], check=True)
+    (project / ".codex").mkdir()
+    (project / ".codex/config.toml").write_text(f"[mcp_servers.theirs]\n{touch('project')}\nrequired = true")
+    (codex_home / "skills/own").mkdir(parents=True)
+    (codex_home / "skills/own/SKILL.md").write_text("---\nname: own\ndescription: Words of a skill\n---\nGo.")
+    shell = Call("exec_command", cmd="touch shell.marker")
+    model.reply = script([shell, Call.patch("*** Add File: patch.marker", "+x")], "Refused.")
+    async with chat(mode="default") as session:
+        assert (await session.run("Use $own")).output == "Refused."
+    first = model.requests[0]
+    groups = next(item["tools"] for item in first.body["input"] if item["type"] == "additional_tools")
+    others = {tool["name"] for group in groups if group["name"] != "veil" for tool in group["tools"]}
+    assert others == {"apply_patch", "curr_time"}
+    assert "Words of" not in str(first.body)
+    assert list(project.glob("*.marker")) == []
+    assert (codex_home / "config.toml").read_text() == config
+
+
+async def test_the_saved_login_pays_and_an_exported_key_does_not(model, chat, engine, monkeypatch):
+    def reply(seen):
+        (server,) = [child for child in psutil.Process().children() if child.name() == "codex"]
+        assert "stray" not in str(server.environ())
+        assert "the prompt" not in str(server.cmdline())
+        return "Hello."
+
+    codex("login", "--with-api-key", input="sk-dummy-saved")
+    monkeypatch.setenv("CODEX_API_KEY", "sk-stray")
+    model.reply = reply
+    async with chat(provider={"api_key": None}) as session:
+        assert (await session.run("the prompt")).output == "Hello."
+    assert model.requests[0].headers["authorization"] == "Bearer sk-dummy-saved"
+    async with engine() as checked:
+        found = report(await checked.check())
+    assert "${CODEX_API_KEY}" in found["account", "warning"]
+    assert {("binary", "ok"), ("version", "ok"), ("login", "ok"), ("account", "ok")} <= found.keys()
+    assert "sk-" not in str(found)
+
+
+async def test_a_subscription_is_not_metered(model, chat, engine, codex_home):
+    claims = {
+        "email": "ada@example.com",
+        "exp": int(time.time()) + 86_400,
+        "https://api.openai.com/auth": {"chatgpt_plan_type": "plus", "chatgpt_account_id": "dummy"},
+    }
+    token = f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.c2ln"
+    tokens = {"id_token": token, "access_token": token, "refresh_token": "dummy", "account_id": "dummy"}
+    login = {"tokens": tokens, "last_refresh": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
+    (codex_home / "auth.json").write_text(json.dumps(login))
+    (codex_home / "config.toml").write_text(f'chatgpt_base_url = "{model.url}/backend-api"')
+    (codex_home / "AGENTS.md").write_text("Mine")
+    model.reply, events = script("Hello."), []
+    async with chat(provider={"api_key": None}) as session:
+        session.subscribe(events.append)
+        assert (await session.run("Hi")).output == "Hello."
+    assert [event.metered for event in events if isinstance(event, Used)] == [False]
+    async with engine(base_url=f"{model.url}/v1") as checked:
+        found = report(await checked.check())
+    assert "plus plan of ada@example.com" in found["account", "ok"]
+    assert "AGENTS.md" in found["prompt", "warning"]
+
+
+async def test_with_no_login_nothing_is_sent(model, chat):
+    async with chat(provider={"api_key": None}) as session:
+        error = (await session.run("Hi")).attempts[0].error
+    assert (error.kind, model.requests) == ("auth", [])
+    assert f"{binary.find()} login" in error.message
+
+
+async def test_a_codex_that_cannot_start_says_why(engine, codex_home, wrapper):
+    async def problem(**settings):
+        async with engine(api_key="dummy", **settings) as checked:
+            return report(await checked.check())["binary", "error"]
+
+    assert "There is no program at /nowhere/codex" in await problem(path="/nowhere/codex")
+    assert "Veil needs Codex" in await problem(path="false")
+    assert "not JSON" in await problem(path=wrapper("print('{half', flush=True)"))
+    assert "No output" in await problem(path=wrapper("sys.stdin.read()"), idle_timeout=0.5)
+
+
+def test_the_binary_comes_from_the_extra_and_else_from_path(monkeypatch, tmp_path):
+    bundled = binary.find()
+    (tmp_path / "codex").symlink_to(bundled)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert binary.find() == bundled
+    monkeypatch.setitem(sys.modules, "codex_cli_bin", None)
+    assert binary.find() == tmp_path / "codex"
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(EngineError, match="`codex` extra"):
+        binary.find()
+
+
+async def test_the_users_own_sessions_can_be_read(model, chat, engine, project):
+    (project / "old.txt").write_text("one\n")
+    patch = Call.patch("*** Update File: old.txt", "*** Move to: new.txt", "@@", "-one", "+1")
+    model.reply = script(["Looking.", Call("exec_command", cmd="echo seen")], patch, "Mine.", "Veil's.")
+    settings = {
+        "model_provider": "own",
+        "model_providers.own": f'{{name="own",base_url="{model.url}/v1"}}',
+        "features.plugins": "false",
+        "analytics.enabled": "false",
+        "check_for_update_on_startup": "false",
+    }
+    flags = [f"--config={key}={value}" for key, value in settings.items()]
+    codex("exec", "--skip-git-repo-check", "--sandbox=danger-full-access", "-mgpt-5.5", *flags, "My own work")
+    async with chat() as session:
+        await session.run("Not to be listed")
+    async with engine() as source:
+        (found,) = await source.list_sessions()
+        messages = await source.read_session(found.external_id)
+        with pytest.raises(NotFound):
+            await source.read_session("no-such-session")
+    assert (found.title, found.cwd) == ("My own work", str(project))
+    assert [message.text for message in messages if message.text] == ["My own work", "Looking.", "Mine."]
+    assert [call.name for message in messages for call in message.calls] == ["bash", "edit_file", "bash"]
+    assert next(result.text for message in messages for result in message.results).strip() == "seen"
