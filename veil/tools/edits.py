@@ -6,13 +6,17 @@ Texts here are decoded with `surrogateescape`, so they encode back to the very s
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from itertools import groupby
 
 from veil.core.errors import ToolError
 
+GROWTH_CHARACTERS = 32 << 20
 DIFF_CHARACTERS = 200_000
 _ALIGNED_LINES = 4000
-"""Aligning lines takes quadratic time. A longer stretch counts as changed throughout."""
+"""Aligning lines takes quadratic time. A longer stretch is compared line against line, or not at all."""
 _CONTEXT = 3
+_NEARBY = 10_000
+"""How far to look for a line end to copy."""
 
 _UNDECODED = "[\udc80-\udcff\ufffd]"
 _LINE_END = r"(?:\r\n|(?<!\r)\n)"
@@ -26,7 +30,7 @@ def substitute(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str,
     `old` is matched against the text as read_file shows it: a line feed also stands for CRLF, and a
     replacement character for bytes that are not UTF-8. Where either string has a CR, both are literal.
     """
-    literal = "\r" in old or "\r" in new
+    literal = "\r" in old + new or not ("\r" in text or "\ufffd" in old)
     pattern = re.compile(re.escape(old) if literal else _as_shown(old))
     first = pattern.search(text)
     if first is None:
@@ -37,6 +41,8 @@ def substitute(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str,
             f"old_string occurs more than once, first on lines {one} and {other}. "
             "Add the lines around it to make it unique, or set replace_all."
         )
+    if sum(len(new) - len(old) for _ in pattern.finditer(text)) > GROWTH_CHARACTERS:
+        raise ToolError(f"The edit would add more than {GROWTH_CHARACTERS >> 20} MiB to the file.")
     return pattern.subn(lambda match: new if literal else _respelled(match, old, new), text)
 
 
@@ -54,8 +60,8 @@ def _respelled(match: re.Match[str], old: str, new: str) -> str:
     if "\n" not in new and "\ufffd" not in new:
         return new
     text = match.string
-    end = text.find("\n", match.start() + 1)
-    end = end if end >= 0 else text.rfind("\n")
+    end = text.find("\n", match.start(), match.start() + _NEARBY)
+    end = end if end >= 0 else text.rfind("\n", max(0, match.start() - _NEARBY), match.start())
     line_end = "\r\n" if end > 0 and text[end - 1] == "\r" else "\n"
     original, wanted = _lines(match[0]), _lines(new)
     pieces: list[str] = []
@@ -98,6 +104,11 @@ def _align(old: list[str], new: list[str]) -> list[_Span]:
     if max(old_stop, new_stop) - head <= _ALIGNED_LINES:
         spans = SequenceMatcher(None, old[head:old_stop], new[head:new_stop]).get_opcodes()
         middle = [(kind, a + head, b + head, c + head, d + head) for kind, a, b, c, d in spans]
+    elif len(old) == len(new):
+        middle = []
+        for same, group in groupby(range(head, old_stop), lambda i: old[i] == new[i]):
+            run = list(group)
+            middle.append(("equal" if same else "replace", run[0], run[-1] + 1, run[0], run[-1] + 1))
     return [("equal", 0, head, 0, head), *middle, ("equal", old_stop, len(old), new_stop, len(new))]
 
 

@@ -14,7 +14,7 @@ from veil.core.tools import ToolContext
 SECONDS = 60
 OUTPUT_BYTES = 64 << 20
 
-_COMMON = ("--no-config", "--no-messages", "--hidden", "--no-require-git", "--glob=!.{git,hg,svn,jj}")
+_COMMON = ("--no-config", "--no-messages", "--hidden", "--glob=!.{git,hg,svn,jj}")
 
 
 @cache

@@ -18,6 +18,8 @@ _ISOLATED = (
     *("--tmpfs", "/tmp", "--tmpfs", "/run", "--setenv", "TMPDIR", "/tmp"),
 )
 _NEEDED_FROM_RUN = ("/etc/resolv.conf", "/run/current-system")
+_FOLDERS = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
+"""Where to look. PATH may lead through a folder that confined commands can write to."""
 _MACOS = sys.platform == "darwin"
 
 
@@ -35,8 +37,7 @@ def confine(argv: Sequence[str], confinement: Confinement, context: ToolContext)
 
 def _program() -> str:
     name = "sandbox-exec" if _MACOS else "bwrap"
-    # Not from PATH, which may lead through a folder that confined commands can write to.
-    program = shutil.which(name, path="/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin")
+    program = shutil.which(name, path=_FOLDERS)
     if program is None:
         raise SettingsError(
             f"The settings ask for a sandbox, and {name} is not installed. "

@@ -27,6 +27,7 @@ class Listing(Arguments):
 
 class Glob(Listing):
     pattern: str = Field(min_length=1, max_length=1000)
+    include_ignored: bool = False
 
 
 class Grep(Arguments):
@@ -35,6 +36,7 @@ class Grep(Arguments):
     glob: str | None = Field(None, max_length=1000, description="Only files like this, such as *.{ts,tsx}.")
     output_mode: Literal["content", "files_with_matches", "count"] = "content"
     ignore_case: bool = False
+    include_ignored: bool = False
     multiline: bool = Field(False, description="Let the pattern span lines.")
     context: int = Field(0, ge=0, le=100, description="Lines to show around each match.")
     limit: int = Field(PAGE_ENTRIES, ge=1, le=1000, description="Lines of output.")
@@ -70,7 +72,7 @@ async def glob(arguments: Glob, context: ToolContext) -> str:
     with explained(arguments.path):
         start = _start(arguments.path, context)
         matches = _matcher(arguments.pattern, start)
-        listed = await ripgrep(["--files", "--null", "--", str(start)], context)
+        listed = await ripgrep(["--files", *_walk(start, arguments.include_ignored)], context)
     names = filter(matches, os.fsdecode(listed).split("\0")[:-1])
     found = await anyio.to_thread.run_sync(_visible, names, context)
     page = _page(list(found.values()), arguments.offset, PAGE_ENTRIES, f"{len(found):,} files")
@@ -81,7 +83,7 @@ async def glob(arguments: Glob, context: ToolContext) -> str:
 async def grep(arguments: Grep, context: ToolContext) -> str:
     """Search the contents of files for a regular expression, in ripgrep's syntax.
 
-    Gives path:line:text. Leaves out binary files and what .gitignore does, unless `path` names it.
+    Gives path:line:text. Leaves out binary files and what .gitignore does.
     """
     query = ["--with-filename", "--crlf", "--engine=auto", f"--regexp={arguments.pattern}"]
     query += ["--ignore-case"] if arguments.ignore_case else []
@@ -105,7 +107,7 @@ async def grep(arguments: Grep, context: ToolContext) -> str:
 async def _count(query: list[str], arguments: Grep, context: ToolContext) -> dict[str, int]:
     start = _start(arguments.path, context)
     matches = _matcher(arguments.glob or "*", start)
-    counted = await ripgrep([*query, "--count", "--null", "--", str(start)], context)
+    counted = await ripgrep([*query, "--count", *_walk(start, arguments.include_ignored)], context)
     pairs = re.findall(r"([^\0]+)\0(\d+)\r?\n", os.fsdecode(counted))
     return {name: int(count) for name, count in pairs if matches(name)}
 
@@ -135,19 +137,29 @@ def _start(path: str, context: ToolContext) -> Path:
     return start
 
 
+def _walk(start: Path, include_ignored: bool) -> list[str]:
+    options = ["--no-ignore"] if include_ignored else []
+    # Inside a repository, this would also obey a .gitignore above it, such as a `*` in the home folder.
+    if not any((folder / ".git").exists() for folder in (start, *start.parents)):
+        options.append("--no-require-git")
+    return [*options, "--null", "--", str(start)]
+
+
 def _matcher(pattern: str, start: Path) -> Callable[[str], bool]:
     """A test for absolute names under `start`. ripgrep's own --glob would override .gitignore."""
     from wcmatch import glob as wc
 
     prefix = os.path.join(start if start.is_dir() else start.parent, "")  # noqa: PTH118 (ends in one slash)
-    pattern = pattern.removeprefix(prefix)
+    pattern = f"./{pattern.removeprefix(prefix)}" if pattern.startswith(prefix) else pattern
     if pattern.startswith(("/", "../", "~/")):
         raise ToolError(
             f"{pattern} leads out of the folder. Put the folder in `path`, and the rest in the pattern."
         )
-    flags = wc.GLOBSTAR | wc.BRACE | wc.DOTGLOB | wc.MATCHBASE | wc.NEGATE | wc.NEGATEALL
+    flags = wc.GLOBSTAR | wc.BRACE | wc.DOTGLOB | wc.NEGATE | wc.NEGATEALL
     try:
-        compiled = wc.compile(pattern.removeprefix("./"), flags=flags)
+        compiled = wc.compile(
+            pattern.removeprefix("./"), flags=flags if "/" in pattern else flags | wc.MATCHBASE
+        )
     except Exception as error:  # noqa: BLE001 (wcmatch's class for too many alternatives is private)
         raise ToolError(f"The glob cannot be used: {error}.") from None
     return lambda name: compiled.match(name.removeprefix(prefix))

@@ -1,0 +1,87 @@
+"""bash inside the real bubblewrap, on files and sockets that each test makes."""
+
+import socket
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.tools.calling import Caller, write
+from veil.core.errors import SettingsError
+from veil.core.tools import Confinement
+from veil.tools import sandbox
+
+
+@pytest.fixture
+def outside():
+    """A folder that the sandbox can see, which it cannot in /tmp."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
+        yield Path(name)
+
+
+async def test_only_the_workspace_can_be_written(children, project, outside):
+    sandbox.require()
+    write({outside / "theirs": "old"})
+    Path("link").symlink_to(outside / "theirs")
+    call = Caller(children, confinement=Confinement((project,), network=False))
+    assert (
+        await call("bash", command="echo a > mine && echo b > $TMPDIR/t && cat mine /tmp/t link")
+        == "a\nb\nold"
+    )
+    for target in (outside / "new", "link"):
+        assert "Read-only" in await call.error("bash", command=f"echo new > {target}")
+    assert "CapEff:\t0000000000000000" in await call("bash", command="cat /proc/self/status")
+    assert Path("mine").exists() and [path.read_text() for path in outside.iterdir()] == ["old"]
+
+
+async def test_read_only(children):
+    write({"a": "text"})
+    call = Caller(children, confinement=Confinement((), network=False))
+    assert await call("bash", command="cat a") == "text"
+    assert "Read-only" in await call.error("bash", command="rm a")
+
+
+async def test_protected_and_masked_paths(children, project):
+    write({".git/hooks/pre-commit": "safe", "conf/.env": "secret", "keys/id": "secret"})
+    protected, masked = (".git/hooks", ".veil"), ("conf/.env", "keys", "keys/id", "absent")
+    confinement = Confinement(
+        (project,),
+        False,
+        tuple(project / name for name in protected),
+        tuple(project / name for name in masked),
+    )
+    call = Caller(children, confinement=confinement)
+    for command in (
+        "echo x > .git/hooks/pre-commit",
+        "mv .git old",
+        "mkdir -p .veil && echo {} > .veil/settings.json",
+        "grep -r secret .",
+        "mv conf other",
+    ):
+        await call.error("bash", command=command)
+    await call("bash", command="touch .git/index conf/new")
+    assert Path(".git/hooks/pre-commit").read_text() == "safe" and not Path(".veil/settings.json").exists()
+
+
+@pytest.mark.parametrize("network", [False, True])
+async def test_the_network_is_optional(children, project, network):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        call = Caller(children, confinement=Confinement((project,), network))
+        output = await call.output("bash", command=f"echo > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}")
+    assert output.is_error != network, output.text
+
+
+async def test_a_timeout_ends_a_confined_command(children, project):
+    call = Caller(children, confinement=Confinement((project,), network=False))
+    assert "Stopped after" in await call.error("bash", command="sleep 600 & wait", timeout=0.3)
+
+
+async def test_without_a_working_sandbox_nothing_runs(children, project, monkeypatch):
+    call = Caller(children, confinement=Confinement((project,), network=False))
+    monkeypatch.setattr(sandbox, "_FOLDERS", str(project))
+    with pytest.raises(SettingsError, match="not installed"):
+        sandbox.require()
+    write({"bwrap": "#!/bin/sh\necho no namespaces >&2; exit 1"})
+    Path("bwrap").chmod(0o755)
+    assert "cannot start: no namespaces" in await call.error("bash", command="touch marker")
+    assert not Path("marker").exists()
