@@ -13,10 +13,11 @@ from veil.gate.pipeline import Gate
 from veil.gate.policy import Policy
 from veil.gate.redaction import Redactor
 from veil.settings.agent import Agent
-from veil.settings.sections import HookGroup, Permissions, Sandbox
+from veil.settings.sections import HookGroup, Permissions, Sandbox, Web
 from veil.tools.builtin import TOOLS
+from veil.tools.web import web_tools
 
-BUILTIN = {tool.spec.name: tool for tool in TOOLS}
+BUILTIN = {tool.spec.name: tool for tool in (*TOOLS, *web_tools(Web()))}
 
 
 def hook_groups(hooks):

@@ -8,9 +8,11 @@ import pytest
 
 from veil.core.errors import SettingsError, ToolError
 from veil.core.tools import ToolSpec
+from veil.settings.sections import Web
 from veil.tools.builtin import TOOLS
+from veil.tools.web import web_tools
 
-SPECS = {tool.spec.name: tool.spec for tool in TOOLS}
+SPECS = {tool.spec.name: tool.spec for tool in (*TOOLS, *web_tools(Web()))}
 
 
 def action(policy, name, subject="", **more):

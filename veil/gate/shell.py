@@ -138,6 +138,8 @@ def _misread(node: Node) -> bool:
             return re.search(r"`|\$[(\[]", _unescaped(node)) is not None
         case "simple_expansion":
             return re.fullmatch(r"\s*\$(\w+|[-@*?#$!])", _text(node)) is None
+        case "expansion":  # Within double quotes, single quotes protect nothing here.
+            return "'" in _text(node) and re.search(r"`|\$\(", _text(node)) is not None
         case "command_substitution":  # Nested backticks.
             return _text(node).lstrip().startswith("`") and "\\" in _text(node)
         case "heredoc_body" if not _is_quoted_heredoc(node):
