@@ -34,6 +34,11 @@ NOW = 1_800_000_000
         (422, {"detail": [{"msg": "Extra inputs are not permitted"}]}, "rejected"),
         (404, {"error": "model 'x' not found"}, "unavailable"),
         (308, "", "unavailable"),
+        (
+            500,
+            {"error": {"message": "image input is not supported - hint: provide the mmproj"}},
+            "unsupported",
+        ),
         (503, None, "transient"),
         (None, {"error": {"code": 429}}, "rate_limit"),
         (None, {"error": {"code": "context_length_exceeded"}}, "overflow"),

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests.support import configure
 from veil.core.engine import Brief
 from veil.core.messages import Image, Message, Text, ToolCall, ToolResult
+from veil.core.tools import ToolSpec
 from veil.settings.providers import OpenAIProvider
 from veil.testing import Call, Fail, Raw, Think, chunk, script
 from veil_engines.openai.request import Requests
@@ -112,12 +113,21 @@ async def test_a_refusal_that_no_form_meets_is_reported(model, run):
     assert len(model.requests) <= 4
 
 
-async def test_the_output_schema_is_enforced_where_the_server_can(model, run):
-    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
-    model.reply = script(Fail(400, message="This response_format type is unavailable now"), '{"n": 1}')
-    task, _ = await run(output_schema=schema)
-    assert task.output == {"n": 1}
-    assert [seen.output_schema and seen.output_schema["required"] for seen in model.requests] == [["n"], None]
+@pytest.mark.parametrize(
+    ("base_url", "tools", "enforced"),
+    [
+        ("https://api.openai.com/v1", 1, True),
+        ("http://localhost/v1", 0, True),
+        ("http://localhost/v1", 1, False),
+    ],
+)
+def test_an_output_schema_is_enforced_only_where_that_leaves_the_tools_usable(base_url, tools, enforced):
+    requests, schema = Requests(OpenAIProvider(base_url=base_url)), {"type": "object"}
+    brief = Brief(system_prompt="", tools=(ToolSpec("a", "", schema, "read"),) * tools, output_schema=schema)
+    sent = {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": schema}}
+    assert json.loads(requests.body(brief, [])).get("response_format") == (sent if enforced else None)
+    assert requests.adapt("This response_format type is unavailable now") == enforced
+    assert b"response_format" not in requests.body(brief, [])
 
 
 def test_extra_body_adds_and_removes_but_cannot_replace_the_conversation():

@@ -144,7 +144,7 @@ async def test_reading_calls_overlap(model, run):
         return Output("met")
 
     model.reply = script([Call("meet").with_id("x"), Call("meet").with_id("y")], "Done.")
-    await run(tools=[FunctionTool(Arguments, meet, effect="internal", parallel=True)])
+    await run(tools=[FunctionTool(meet, Arguments, "internal", parallel=True)])
     assert (arrived, model.requests[1].results) == (["x", "y"], ["met", "met"])
 
 

@@ -27,7 +27,7 @@ async def examine(provider: OpenAIProvider, connection: Connection) -> list[Find
 
 def _account(provider: OpenAIProvider) -> Finding:
     if provider.api_key:
-        return Finding("account", "ok", "The provider's api_key pays.")
+        return Finding("account", "ok", "The provider's api_key pays. Some servers verify it only in a turn.")
     if provider.headers or not provider.base_url.startswith("https://"):
         return Finding("account", "ok", "No api_key is sent.")
     text = 'No api_key is sent, whatever is exported. To use a key, set "api_key": "${NAME_OF_THE_VARIABLE}".'

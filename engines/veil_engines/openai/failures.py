@@ -25,6 +25,12 @@ _WORDINGS: dict[ErrorKind, re.Pattern[str]] = {
     "auth": re.compile(r"API key not valid|valid API key|incorrect API key", re.IGNORECASE),
     "quota": re.compile(r"credit balance is too low", re.IGNORECASE),
 }
+# llama.cpp b9222 says this with HTTP 500, which would cool down a server that is well.
+_NO_IMAGES = re.compile(r"image input is not supported|support images? input", re.IGNORECASE)
+_ADVICE: dict[ErrorKind, str] = {
+    "unavailable": " Check the provider's base_url and model.",
+    "unsupported": ' Set "images": false for this provider, and Veil leaves them out.',
+}
 _DURATION = re.compile(r"(\d{1,15}(?:\.\d{1,15})?)(ms|s|m|h|d)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -49,9 +55,7 @@ def failure(status: int | None, body: Any, headers: Mapping[str, str] = {}) -> E
     message = f"{prefix}: {words[:_MAX_MESSAGE].rstrip('.')}." if words else f"{prefix}."
     if kind == "rejected" and prefix.startswith("HTTP"):
         return Refused(message, json.dumps(error))
-    if kind == "unavailable":
-        message += " Check the provider's base_url and model."
-    return EngineError(kind, message, retry_at=_retry_at(kind, error, headers))
+    return EngineError(kind, message + _ADVICE.get(kind, ""), retry_at=_retry_at(kind, error, headers))
 
 
 def _error_of(body: Any) -> JsonObject:
@@ -82,6 +86,8 @@ def _kind(status: int | None, error: JsonObject, words: str) -> ErrorKind:
         return "rejected"  # the credit covers a smaller request
     if status == 403 and "reasons" in _metadata(error):
         return "rejected"  # moderation
+    if _NO_IMAGES.search(words):
+        return "unsupported"
     if any(map(_QUOTA_CODE.search, codes)):
         return "quota"
     kind = classify(status, *codes)

@@ -16,6 +16,8 @@ _ODD = re.compile(r"[^a-zA-Z0-9_-]")
 _PLAIN_ID = re.compile(r"[a-zA-Z0-9]{9}")
 # What Gemini takes in place of a signature, on a call that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+# Elsewhere (seen in llama.cpp b9222), a response format silently keeps the model from calling any tool.
+_SCHEMA_WITH_TOOLS = re.compile(r"https://([\w.-]+\.)?(api\.openai\.com|openai\.azure\.com)/")
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -79,7 +81,8 @@ class Requests:
                 for tool in brief.tools
             )
             options["tools"] = [{"type": "function", "function": function} for function in functions]
-        if brief.output_schema and "no_response_format" not in self._quirks:
+        enforceable = not brief.tools or _SCHEMA_WITH_TOOLS.match(self._provider.base_url)
+        if brief.output_schema and enforceable and "no_response_format" not in self._quirks:
             schema = {"name": "answer", "strict": True, "schema": brief.output_schema}
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
         options |= self._provider.extra_body | {"stream": True, "messages": None}
