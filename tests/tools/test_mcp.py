@@ -5,8 +5,9 @@ import re
 import socket
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import anyio
 import psutil
@@ -98,8 +99,8 @@ async def test_an_error_in_the_block_comes_out_as_itself(children):
 
 
 @contextmanager
-def serving(app):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+def serving(app, port=0):
+    with socket.create_server(("127.0.0.1", port)) as listener:
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
@@ -130,6 +131,26 @@ async def test_an_http_server(children, monkeypatch):
             assert names(box.offered([])) == ["mcp__web__whoami"]
             assert await Caller(children, box)("mcp__web__whoami") == "Bearer dummy"
             await until(lambda: box.get("mcp__web__later"))
+
+
+async def test_an_http_server_that_goes_away(children):
+    def app():
+        server = MCPServer("web")
+        server.add_tool(lambda: "pong", name="ping")
+        return server.streamable_http_app()
+
+    warnings = []
+    with ExitStack() as running:
+        url = running.enter_context(serving(app()))
+        async with toolbox(children, warnings, mcp_servers={"web": {"url": url}}) as box:
+            call = Caller(children, box)
+            running.close()
+            assert "was lost" in await call.error("mcp__web__ping")
+            with serving(app(), urlsplit(url).port):
+                assert await call("mcp__web__ping") == "pong" and warnings == []
+            assert "was lost" in await call.error("mcp__web__ping")
+            assert "not connected" in await call.error("mcp__web__ping")
+            assert len(warnings) == 1 and box.servers()[0].state == "failed"
 
 
 @given(st.text(), st.text())

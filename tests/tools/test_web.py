@@ -113,7 +113,7 @@ async def test_big_and_unreadable_answers(call, site):
     }
     assert (await call("web_fetch", url=f"{site.url}/bomb")).endswith("Continue with offset=30000.]")
     end = await call("web_fetch", url=f"{site.url}/bomb", offset=(4 << 20) - 2)
-    assert end == "xx\n[Only the first 4 MiB were downloaded.]"
+    assert end == "xx\n[Only the first 4 MiB were downloaded.]" and len(site.seen) == 1
     assert (await call.output("web_fetch", url=f"{site.url}/png")).images[0].media_type == "image/png"
     causes = {
         "zip": "application/zip",
