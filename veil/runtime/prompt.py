@@ -4,17 +4,18 @@ import json
 import platform
 from datetime import date
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from veil.core.errors import SettingsError
 from veil.core.messages import JsonObject
 from veil.core.tasks import AgentMode, PermissionMode
 from veil.settings import skills
 from veil.settings.agent import Agent
-from veil.settings.files import present
+from veil.settings.files import present, read_text
 from veil.settings.loading import Configuration
 
 MAX_MEMORY = 20_000
-"""Characters of each memory file."""
+"""Bytes of each memory file."""
 
 _BASE = """\
 You are an agent that runs in Veil and works on the user's files through tools.
@@ -80,18 +81,24 @@ def read_memory(config: Configuration, agent: Agent) -> str:
     parts = []
     for title, path in files.items():
         try:
-            text = config.read_prose(path).strip() if present(path) else ""
-        except SettingsError as error:
+            text = _newest(config.for_model(path)) if present(path) else ""
+        except (SettingsError, OSError) as error:
             # Agents write these files, and must not be able to lock themselves out.
-            text = f"[Not shown. {error}]"
-        if len(text) > MAX_MEMORY:
-            end = text[-MAX_MEMORY:]
-            text = (
-                f"[Older notes are left out. Find them with memory_search.]\n{end[end.find(chr(10)) + 1 :]}"
-            )
+            text = f"[Not shown: {error}]"
         if text:
             parts.append(f"## {title}\n\n{text}")
     return "\n\n".join(parts)
+
+
+def _newest(path: Path) -> str:
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        start = file.seek(max(0, path.stat().st_size - MAX_MEMORY))
+        text = file.read(MAX_MEMORY).decode("utf-8-sig", "replace").replace("\r\n", "\n").strip()
+    if not start:
+        return text
+    return "[Older notes are left out. Find them with memory_search.]\n" + text.split("\n", 1)[-1]
 
 
 def _section(title: str, text: str) -> str:
@@ -106,7 +113,7 @@ def _project(config: Configuration) -> str:
             continue
         if path := next(filter(present, (folder / "AGENTS.md", folder / "CLAUDE.md")), None):
             title = f"Project instructions ({path.relative_to(config.root)})"
-            sections.append(_section(title, config.read_prose(path).strip()))
+            sections.append(_section(title, read_text(config.for_model(path)).strip()))
     return "\n\n".join(filter(None, sections))
 
 

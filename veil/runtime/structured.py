@@ -37,7 +37,7 @@ _DISPENSABLE = frozenset(
 )
 _FORCED_NULL = "forcedNull"
 _FENCED = re.compile(r"^[ \t]*```[\w-]*[ \t]*\r?\n(.*?)(?:^[ \t]*```|\Z)", re.DOTALL | re.MULTILINE)
-_OPENING = re.compile(r'\{\s*"|\[\s*(?:["{\[\d-]|true|false|null)')
+_OPENING = re.compile(r"""\{\s*(?:["']|\w+\s*:)|\[\s*(?:["{\[]|(?:-?\d[\d.eE+]*|true|false|null)\s*[,\]])""")
 
 
 class Answer:
@@ -80,25 +80,10 @@ def _shorten(message: str) -> str:
 
 
 def _validator(schema: JsonObject) -> Any:
-    from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
+    from jsonschema import ValidationError, validators
     from referencing import Registry
 
-    if not isinstance(schema, dict):
-        raise UsageError('The output schema must be a JSON object, such as {"type": "object"}.')
-    try:
-        if len(json.dumps(schema)) > MAX_SCHEMA_BYTES:
-            raise UsageError(f"The output schema is larger than the limit of {MAX_SCHEMA_BYTES >> 10} KiB.")
-        list(subschemas(schema))
-        Draft202012Validator.check_schema({"$schema": schema.get("$schema", "")})
-        draft: Any = validators.validator_for(schema, Draft202012Validator)
-        draft.check_schema(schema)
-    except SchemaError as error:
-        raise UsageError(
-            f"The output schema is wrong at {error.json_path}: {_shorten(error.message)}"
-        ) from None
-    except RecursionError:
-        raise UsageError("The output schema is nested too deeply.") from None
-    _check_references(schema, draft.META_SCHEMA["$schema"])
+    draft = _checked_draft(schema)
 
     def properties(validator: Any, declared: JsonObject, value: Any, node: JsonObject) -> Iterator[Any]:
         for error in draft.VALIDATORS["properties"](validator, declared, value, node):
@@ -120,26 +105,55 @@ def _validator(schema: JsonObject) -> Any:
     return validator
 
 
-def _check_references(schema: JsonObject, dialect: str) -> None:
+def _checked_draft(schema: JsonObject) -> Any:
+    """The validator class of the schema's draft, once the schema is known to be right."""
+    from jsonschema import Draft202012Validator, SchemaError, validators
+
+    if not isinstance(schema, dict):
+        raise UsageError('The output schema must be a JSON object, such as {"type": "object"}.')
+    try:
+        if len(json.dumps(schema)) > MAX_SCHEMA_BYTES:
+            raise UsageError(f"The output schema is larger than the limit of {MAX_SCHEMA_BYTES >> 10} KiB.")
+        list(subschemas(schema))
+        Draft202012Validator.check_schema({"$schema": schema.get("$schema", "")})
+        draft: Any = validators.validator_for(schema, Draft202012Validator)
+        draft.check_schema(schema)
+        _check_references(schema, draft)
+    except SchemaError as error:
+        problem = _shorten(error.message)
+        raise UsageError(f"The output schema is wrong at {error.json_path}: {problem}") from None
+    except RecursionError:
+        raise UsageError("The output schema is nested too deeply.") from None
+    return draft
+
+
+def _check_references(schema: JsonObject, draft: Any) -> None:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import specification_with
 
-    root = specification_with(dialect).create_resource(schema)
+    specification = specification_with(draft.META_SCHEMA["$schema"])
+    root = specification.create_resource(schema)
     pending = [(root, Registry[Any]().resolver_with_root(root))]
+    seen = {id(node) for _, node in subschemas(schema)}
     while pending:
         resource, resolver = pending.pop()
         node = resource.contents if isinstance(resource.contents, dict) else {}
         for reference in (node[keyword] for keyword in ("$ref", "$dynamicRef") if keyword in node):
             try:
-                found = isinstance(resolver.lookup(reference).contents, dict | bool)
-            except (Unresolvable, ValueError, TypeError):
-                found = False
-            if not found:
+                target = resolver.lookup(reference)
+            except (Unresolvable, ValueError, TypeError, AttributeError):
+                target = None
+            if target is None or not isinstance(target.contents, dict | bool):
                 raise UsageError(
                     f"The output schema refers to {reference!r}, which is no schema inside it. "
                     "Veil fetches nothing: put what it names under $defs."
                 )
+            # Under a key that is no keyword, as with OpenAPI's `components`, nothing has checked it yet.
+            if isinstance(target.contents, dict) and id(target.contents) not in seen:
+                seen.add(id(target.contents))
+                draft.check_schema(target.contents)
+                pending.append((specification.create_resource(target.contents), target.resolver))
         pending += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
 
 

@@ -12,9 +12,9 @@ from veil.core.messages import JsonObject
 from veil.core.tasks import AgentMode
 from veil.settings.agent import Agent
 from veil.settings.definitions import Daemon, Definition, Options
-from veil.settings.files import front_matter, present, subfolders
+from veil.settings.files import front_matter, present, read_text, subfolders
 from veil.settings.layers import Layer, check, merge, read_layer, validate
-from veil.settings.mistakes import explain, nearest, spell, suggest
+from veil.settings.mistakes import Location, explain, nearest, spell, suggest
 from veil.settings.models import Settings
 from veil.settings.places import Places
 from veil.settings.trust import restrict
@@ -111,7 +111,7 @@ def _parts(definition: JsonObject, mode: AgentMode) -> list[JsonObject]:
 
 
 def _read_prompt(places: Places, path: Path, warn: Warn) -> tuple[str, str]:
-    fields, prompt = front_matter(places.read_prose(path))
+    fields, prompt = front_matter(read_text(places.for_model(path)))
     for key in sorted(fields.keys() - {"name", "description"}):
         warn(f"{path}: {key!r} in the front matter is ignored. Put options in agent.json.")
     return fields.get("description", ""), prompt
@@ -122,7 +122,9 @@ def _read_definition(path: Path, warn: Warn) -> Layer:
     layer = read_layer(path)
     while unknown := _unknown_keys(layer.data):
         for location, text in unknown:
-            warn(f"{path}: {spell(location)}: {text} It is ignored.")
+            misplaced = location[-1] in Daemon.model_fields.keys() - Options.model_fields.keys()
+            problem = 'belongs under "daemon".' if misplaced else text
+            warn(f"{path}: {spell(location)}: {problem} It is ignored.")
             parent: Any = layer.data
             for part in location[:-1]:
                 parent = parent[part]
@@ -130,7 +132,7 @@ def _read_definition(path: Path, warn: Warn) -> Layer:
     return Layer(layer.source, check(Definition, layer))
 
 
-def _unknown_keys(data: JsonObject) -> list[tuple[tuple[str | int, ...], str]]:
+def _unknown_keys(data: JsonObject) -> list[tuple[Location, str]]:
     try:
         Definition.model_validate(data, context="partial")
     except ValidationError as error:

@@ -13,8 +13,9 @@ from veil.settings.sections import Compaction, HookEvent, HookGroup, Limits, Mcp
 def _cron(schedule: str) -> str:
     from croniter import croniter
 
-    if not croniter.is_valid(schedule, second_at_beginning=True):
-        raise ValueError(f"{schedule!r} is no cron expression. Weekdays at 09:00 is '0 9 * * 1-5'.")
+    if not croniter.is_valid(schedule, second_at_beginning=True, strict=True):
+        example = "Weekdays at 09:00 is '0 9 * * 1-5'."
+        raise ValueError(f"{schedule!r} is no cron expression that ever comes due. {example}")
     return schedule
 
 

@@ -22,7 +22,7 @@ _HINTS = {
     "\\": "Write a backslash twice.",
     "#": "Start a comment with //.",
     "\xa0": "Replace the no-break space with a plain one.",
-    "": "The file ends too early.",
+    "`": "Remove the Markdown fence.",
 }
 
 
@@ -67,6 +67,8 @@ def read_object(path: Path) -> JsonObject:
     """A JSON object, in which comments and trailing commas are allowed, and a repeated key is not."""
     text = read_text(path, MAX_JSON_BYTES)
     too_deep = SettingsError(f"{path}: is nested more than {MAX_DEPTH} levels deep.")
+    if not text.strip():
+        raise SettingsError(f"{path}: is empty. Write {{}} in it, or remove it.")
     decode = _Decoder(
         number_mode=rapidjson.NM_NONE, parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
     )
@@ -119,11 +121,12 @@ def front_matter(text: str) -> tuple[dict[str, str], str]:
         return {}, text
     import yaml
 
+    block = found[1].replace("\xa0", " ")
     try:
-        fields = yaml.load(found[1], yaml.BaseLoader) or {}
+        fields = yaml.load(block, yaml.BaseLoader) or {}
     except (yaml.YAMLError, RecursionError):
         # `description: Use when: ...` is no YAML, but it is common and other agents accept it.
-        fields = dict(re.findall(r"^([\w-]+):(.*)$", found[1], re.MULTILINE))
+        fields = dict(re.findall(r"^([\w-]+):(.*)$", block, re.MULTILINE))
     if not isinstance(fields, dict):
         return {}, text
     texts = {key: " ".join(value.split()) if isinstance(value, str) else "" for key, value in fields.items()}

@@ -20,8 +20,11 @@ WELL_KNOWN = frozenset(
 MIN_LENGTH = 8
 """Blanking out anything shorter, or a placeholder, would mangle ordinary text."""
 _PLACEHOLDERS = frozenset({"postgres", "password", "not-needed", "lm-studio", "sk-no-key-required"})
+_ORDINARY = frozenset({"PATH", "HOME", "PWD", "USER", "LOGNAME", "HOSTNAME", "LANG", "TMPDIR"})
 
-_SECRET_NAME = re.compile(r"(key|token|secret|password|authorization|auth|credentials?|cookie)$", re.I)
+_SECRET_NAME = re.compile(
+    r"((?<!cache_)key|token|secret|password|auth(orization)?|credentials?|cookie)$", re.I
+)
 _URL_PASSWORD = re.compile(r"://[^/:@]*:([^@]+)@|[?&](?:password|key|api[_-]?key|token)=([^&]+)")
 
 
@@ -35,13 +38,15 @@ def tool_environment(settings: Settings) -> dict[str, str]:
     """This process's environment, less each variable that is known to hold a secret or that contains one."""
     names, _ = _find(settings)
     values = secrets(settings)
+    # A password that is too short to blank out is still kept back with its URL.
+    if _passwords(url := _filled(settings.database_url or "")):
+        values |= {url}
     return {
         name: value
         for name, value in os.environ.items()
         if name not in names
         and not name.startswith("VEIL_PROVIDERS")
-        and not (value == _filled(settings.database_url or "") and _URL_PASSWORD.search(value))
-        and not any(secret in value for secret in values)
+        and (name in _ORDINARY or not any(secret in value for secret in values))
     }
 
 
@@ -49,6 +54,9 @@ def _find(settings: Settings) -> tuple[set[str], set[str]]:
     """The names of the variables that hold secrets, and the secrets that are written out."""
     names, literals = set(WELL_KNOWN), set[str]()
     texts = [text for entry in settings.providers.values() for text in _texts("", dict(entry))]
+    for entry in settings.providers.values():
+        for _, header in _texts("", getattr(entry, "headers", None)):
+            names.update(reference["name"] for reference in REFERENCE.finditer(header))
     if settings.database_url:
         texts.append(("database_url", settings.database_url))
         names.add("PGPASSWORD")
@@ -58,12 +66,12 @@ def _find(settings: Settings) -> tuple[set[str], set[str]]:
         if _SECRET_NAME.search(key):
             names.update(named)
             # The last word is the token of "Bearer TOKEN".
-            literals.update(word for word in _filled(text).split()[-1:])
+            literals.update(_filled(text).split()[-1:])
         for password in _passwords(text):
             names.update(reference["name"] for reference in REFERENCE.finditer(password))
         for password in _passwords(_filled(text)):
             literals.update((password, unquote(password)))
-    return names, literals
+    return names - _ORDINARY, literals
 
 
 def _texts(key: str, value: Any) -> Iterator[tuple[str, str]]:

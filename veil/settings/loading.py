@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from veil.core.errors import NotFound
 from veil.core.tasks import AgentMode
-from veil.settings import agents, keys, variables
+from veil.settings import agents, keys, skills, variables
 from veil.settings.agent import Agent
 from veil.settings.files import present
 from veil.settings.layers import Layer, blame, check, merge, read_layer, validate
@@ -98,6 +98,7 @@ def load(cwd: Path, *, settings_file: Path | None = None, trust: bool = False) -
     settings = validate(Settings, layers)
     for path, wanted in agents.withheld(places, settings):
         withheld += [f"{path.relative_to(root)}: {key}" for key in wanted]
+    skills.discover(places, warnings.append)
     config = Configuration(
         **vars(places),
         settings=settings,

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from veil.core.errors import SettingsError
-from veil.settings.files import read_text
 
 
 def find_home() -> Path:
@@ -42,11 +41,11 @@ class Places:
         folder = self.root / ".veil"
         return None if _is_users(folder, self.home) else folder
 
-    def read_prose(self, path: Path) -> str:
-        """A file that goes to the model. An untrusted project's may not be a link to outside the project."""
+    def for_model(self, path: Path) -> Path:
+        """The path, if the model may be shown it: an untrusted project may not link to outside itself."""
         projects = path.is_relative_to(self.root) and not (
             path.is_relative_to(self.home) and not self.root.is_relative_to(self.home)
         )
         if projects and not self.trusted and not Path(os.path.realpath(path)).is_relative_to(self.root):
             raise SettingsError(f"{path}: links to outside the project. Run `veil trust` to allow that.")
-        return read_text(path)
+        return path

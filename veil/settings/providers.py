@@ -1,6 +1,7 @@
 """The entries of `providers`, one model per built-in type."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -12,6 +13,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
@@ -42,6 +44,14 @@ class Section(BaseModel):
                     "unknown_keys", "Unknown keys {keys}", {"keys": keys, "known": known}
                 )
         return data
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _no_truth_for_a_number(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        value = validate(given)
+        if isinstance(given, bool) and not isinstance(value, bool):
+            raise ValueError("must be a number.")
+        return value
 
 
 class Prices(Section):

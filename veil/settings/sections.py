@@ -23,9 +23,11 @@ HookEvent = Literal[
 
 
 def _rule(text: str) -> str:
-    if not re.fullmatch(r"[^\s()]+\s*(\(.*\))?", text.strip(), re.DOTALL):
+    # With a no-break space, as copied from a web page, a deny rule would never match.
+    text = text.replace("\xa0", " ").strip()
+    if not re.fullmatch(r"[^\s()]+\s*(\(.*\))?", text, re.DOTALL):
         raise ValueError(f"{text!r} is no rule. Write TOOL or TOOL(PATTERN), as in bash(git *).")
-    return text.strip()
+    return text
 
 
 def _matcher(text: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from veil.core.errors import SettingsError
-from veil.settings.files import front_matter, present, subfolders
+from veil.settings.files import front_matter, present, read_text, subfolders
 from veil.settings.places import Places
 
 MAX_DESCRIPTION = 1024
@@ -33,7 +33,7 @@ def discover(config: Places, warn: Callable[[str], None] = lambda _: None) -> di
         try:
             if not present(path):
                 continue
-            fields, body = front_matter(config.read_prose(path))
+            fields, body = front_matter(read_text(config.for_model(path)))
         except SettingsError as error:
             warn(f"{error} The skill is left out.")
             continue

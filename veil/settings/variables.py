@@ -74,5 +74,7 @@ def _read_settings(names: list[str]) -> Layer:
     source = f"the environment ({', '.join(names)})"
     try:
         return Layer(source, pydantic_settings.EnvSettingsSource(Variables)())
+    except RecursionError:
+        raise SettingsError(f"{source}: a value is nested too deeply.") from None
     except pydantic_settings.SettingsError as error:
         raise SettingsError(f'{source}: {error}. Write a list or an object as JSON, as in ["a"].') from None
