@@ -132,6 +132,7 @@ MISTAKES = [
     ({"hooks": {"PreTool": []}}, "Did you mean 'PreToolUse'?"),
     ({"hooks": {"Stop": [{"matcher": "(", "hooks": []}]}}, "hooks.Stop[0].matcher: '(' is no regular"),
     ({"hooks": {"Stop": [{"hooks": [{}]}]}}, "hooks.Stop[0].hooks[0].command: is missing"),
+    ({"hooks": hook("ls\0")}, "hooks.Stop[0].hooks[0].command: has a NUL"),
     ({"limits": {"max_steps": 0}}, "limits.max_steps: must be greater than 0"),
     ({"limits": {"max_usd": True}}, "limits.max_usd: must be a number"),
     ({"mcp_servers": {"docs": {}}}, "mcp_servers.docs: needs a `command` or a `url`"),
@@ -199,6 +200,10 @@ def test_references_are_read_when_the_entry_is_used(home, project, write, monkey
         config.provider("api")
     with pytest.raises(NotFound, match="Did you mean 'api'"):
         config.provider("apj")
+
+    monkeypatch.setenv("MY_KEY", "\u201cdummy\u201d")
+    with pytest.raises(SettingsError, match=r"providers\.api\.api_key: has a character"):
+        config.provider("api")
 
     monkeypatch.setenv("MY_KEY", "dummy-${HOME}\n")
     monkeypatch.setenv("DATABASE", "sqlite:///a.db")

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from veil.core.errors import SettingsError
 from veil.core.messages import JsonObject
 from veil.settings.files import read_object
 from veil.settings.mistakes import Location, explain, report, spell
@@ -26,7 +27,18 @@ class Layer:
 def read_layer(path: Path) -> Layer:
     data = read_object(path)
     data.pop("$schema", None)  # for editors
+    _refuse_nul(path, data, ())
     return Layer(str(path), data)
+
+
+def _refuse_nul(path: Path, value: Any, location: Location) -> None:
+    """No command, path or header can hold one."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _refuse_nul(path, key, (*location, key))
+            _refuse_nul(path, item, (*location, key))
+    elif isinstance(value, str) and "\0" in value:
+        raise SettingsError(f"{path}: {spell(location)}: has a NUL character. Remove it.")
 
 
 def merge(layers: Iterable[Layer]) -> JsonObject:

@@ -1,6 +1,5 @@
 """Loading the layers of settings into the one `Configuration` that the rest of Veil reads."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ from veil.settings.files import present
 from veil.settings.layers import Layer, blame, check, merge, read_layer, validate
 from veil.settings.mistakes import Location, report, suggest
 from veil.settings.models import Settings
-from veil.settings.places import Places, find_home, find_root
+from veil.settings.places import Places, absolute, find_home, find_root
 from veil.settings.providers import Provider
 from veil.settings.trust import is_trusted, restrict
 
@@ -44,7 +43,10 @@ class Configuration(Places):
         """An entry as its type's model, expanded. Raises `NotFound`, or `SettingsError` as `expand` does."""
         if name not in self.settings.providers:
             raise NotFound(_no_provider(name, self))
-        return self.expand(self.settings.providers[name], f"providers.{name}")
+        expanded = self.expand(self.settings.providers[name], f"providers.{name}")
+        entry = expanded.model_dump(by_alias=True, exclude_unset=True) | {"type": expanded.type}
+        layer = Layer("With its variables filled in", {"providers": {name: entry}})
+        return validate(Settings, [layer]).providers[name]
 
     def expand(self, section: M, where: str) -> M:
         """A copy with each `${NAME}` read now. An unset one raises `SettingsError`, citing `where`."""
@@ -117,8 +119,8 @@ def _files(places: Places, settings_file: Path | None) -> dict[Path, bool]:
         candidates |= {folder / name: places.trusted for name in ("settings.json", "settings.local.json")}
     files = {path: trusted for path, trusted in candidates.items() if present(path)}
     if settings_file is not None:
-        named = Path(os.path.realpath(settings_file.expanduser()))
-        files = {path: trusted for path, trusted in files.items() if path != named} | {named: True}
+        named = absolute(settings_file)
+        files = {path: trusted for path, trusted in files.items() if absolute(path) != named} | {named: True}
     return files
 
 

@@ -7,8 +7,13 @@ from pathlib import Path
 from veil.core.errors import SettingsError
 
 
+def absolute(path: str | Path) -> Path:
+    # Unlike Path's own methods, these raise on neither an unknown ~user nor a loop of links.
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+
+
 def find_home() -> Path:
-    return Path(os.environ.get("VEIL_HOME") or "~/.veil").expanduser().resolve()
+    return absolute(os.environ.get("VEIL_HOME") or "~/.veil")
 
 
 def find_root(cwd: Path, home: Path) -> Path:
@@ -19,11 +24,11 @@ def find_root(cwd: Path, home: Path) -> Path:
             return folder
     # A home folder that is kept in git is no project.
     repositories = (folder for folder in folders if os.access(folder / ".git", os.F_OK))
-    return next((folder for folder in repositories if folder != Path.home().resolve()), cwd)
+    return next((folder for folder in repositories if folder != absolute("~")), cwd)
 
 
 def _is_users(folder: Path, home: Path) -> bool:
-    return os.path.realpath(folder) in (str(home), os.path.realpath(Path.home() / ".veil"))
+    return absolute(folder) in (home, absolute("~/.veil"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +51,6 @@ class Places:
         projects = path.is_relative_to(self.root) and not (
             path.is_relative_to(self.home) and not self.root.is_relative_to(self.home)
         )
-        if projects and not self.trusted and not Path(os.path.realpath(path)).is_relative_to(self.root):
+        if projects and not self.trusted and not absolute(path).is_relative_to(self.root):
             raise SettingsError(f"{path}: links to outside the project. Run `veil trust` to allow that.")
         return path

@@ -27,7 +27,14 @@ def _url(text: str) -> str:
     return text.strip()
 
 
+def _key(text: str) -> str:
+    if not (text.isascii() and text.strip().isprintable()):
+        raise ValueError("has a character that no key has, such as a curly quote. Copy the key again.")
+    return text.strip()
+
+
 Url = Annotated[str, AfterValidator(_url)]
+Key = Annotated[str, AfterValidator(_key)]
 
 
 class Section(BaseModel):
@@ -86,7 +93,7 @@ class OpenAIProvider(Provider):
 
     type: Literal["openai"] = "openai"
     base_url: Url = "https://api.openai.com/v1"
-    api_key: str | None = Field(default=None, repr=False)
+    api_key: Key | None = Field(default=None, repr=False)
     headers: dict[str, str] = Field(default={}, repr=False, description="Sent with every request.")
     extra_body: dict[str, Any] = Field(default={}, description="Added to the body of every request.")
 
@@ -94,7 +101,7 @@ class OpenAIProvider(Provider):
 class VendorCliProvider(Provider):
     path: str | None = Field(default=None, description="The binary, if not the bundled one.")
     base_url: Url | None = None
-    api_key: str | None = Field(
+    api_key: Key | None = Field(
         default=None, repr=False, description="Without one, the CLI's own saved login pays."
     )
     env: dict[str, str] = Field(
