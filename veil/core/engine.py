@@ -28,6 +28,8 @@ class Capabilities:
     """It keeps its own session within the window."""
     owns_compaction: bool = False
     """Veil must never summarise for it."""
+    metered: bool = True
+    """False if a subscription is expected to pay, so that the daily cap does not hold it back."""
     context_window: int | None = None
 
 
@@ -64,8 +66,8 @@ class Binding:
     seen_seq: int
     state: JsonObject
     clean: bool
-    """False if a run began after the checkpoint and set no new one. The engine's session may then hold
-    more than the checkpoint: roll it back, or start another from `Turn.history`."""
+    """False unless the last run ended on this checkpoint. The engine's session may then hold more than
+    the checkpoint: roll it back, or start another from `Turn.history`."""
 
 
 class Turn(Protocol):

@@ -8,7 +8,7 @@ from veil.core.encoding import dumps
 from veil.core.engine import Binding
 from veil.core.events import Bound
 from veil.core.messages import JsonObject
-from veil.store.tables import bindings, journal
+from veil.store.tables import bindings, journal, sessions
 
 
 def get(connection: Connection, session_id: str, provider: str) -> Binding | None:
@@ -24,8 +24,14 @@ def mark(connection: Connection, session_id: str, provider: str, clean: bool) ->
     )
 
 
-def checkpoint(connection: Connection, session_id: str, provider: str, bound: Bound, seen_seq: int) -> None:
-    """It counts as unclean until the run is over, since a crash could come at any moment before."""
+def checkpoint(connection: Connection, session_id: str, provider: str, bound: Bound) -> int:
+    """Bind at the last stored message, and return its position.
+
+    The binding counts as unclean until the run is over, since a crash could come at any moment before.
+    """
+    seen_seq: int = connection.execute(
+        select(sessions.c.last_seq).filter_by(session_id=session_id)
+    ).scalar_one()
     key = {"session_id": session_id, "provider": provider}
     values = {"seen_seq": seen_seq, "state": dumps(bound.state), "clean": False}
     same = update(bindings).filter_by(**key, external_session_id=bound.external_id)
@@ -34,6 +40,7 @@ def checkpoint(connection: Connection, session_id: str, provider: str, bound: Bo
         connection.execute(insert(bindings), key | values | {"external_session_id": bound.external_id})
     if bound.entries:
         connection.execute(insert(journal), key | {"entries": dumps(bound.entries)})
+    return seen_seq
 
 
 def entries(connection: Connection, session_id: str, provider: str) -> list[JsonObject]:

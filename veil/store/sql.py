@@ -26,8 +26,8 @@ def resolve(connection: Connection, column: Column[str], typed: str) -> str:
     """The id that the user means, who may have typed only its start. Raises `NotFound`."""
     start = storable(typed).strip().lower()
     near = column.between(start, start + "z" * 32) if len(start) >= 4 else column == start
-    found = [id for id in connection.scalars(select(column).where(near).order_by(column).limit(2))]
-    found = [id for id in found if id.startswith(start)]
+    nearest = connection.scalars(select(column).where(near).order_by(column).limit(2))
+    found = [id for id in nearest if id.startswith(start)]
     noun = column.table.name.removesuffix("s")
     if not found:
         raise NotFound(f"There is no {noun} {typed!r}. `veil {noun}s list` shows them.")

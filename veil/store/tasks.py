@@ -38,7 +38,9 @@ def claim(connection: Connection, task: Task, was: Status, order: Order) -> None
     values = {"status": task.status, "state": dumps(task), "request": dumps(order), "stop": None}
     if not connection.execute(unchanged.values(values)).rowcount:
         raise UsageError(f"Task {task.task_id} has just been changed by another process. Look at it again.")
-    connection.execute(update(sessions).filter_by(session_id=task.session_id).values(task_id=task.task_id))
+    connection.execute(
+        update(sessions).filter_by(session_id=task.session_id).values(task_id=task.task_id, agent=task.agent)
+    )
 
 
 def mark_started(connection: Connection, task: Task) -> None:

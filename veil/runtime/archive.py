@@ -1,0 +1,158 @@
+"""Stored sessions: reading, searching and reshaping them without running a turn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from sqlalchemy import Connection
+
+from veil.core.errors import NotFound, UsageError
+from veil.core.history import with_results
+from veil.core.messages import Message
+from veil.core.sessions import Match, SessionInfo, new_id
+from veil.core.usage import Spend
+from veil.runtime.host import Host
+from veil.runtime.orders import check_prompt
+from veil.store import bindings, inbox, messages, sessions, usage
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SessionRecord(SessionInfo):
+    """As JSON, this is what `veil sessions show --json` prints."""
+
+    external_session_id: str | None
+    """That of the provider that answered last, if it keeps a session of its own."""
+    spend: Spend
+    messages: tuple[Message, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """A session, and those that its agent started."""
+
+    session: SessionInfo
+    spend: Spend
+    """Of this session alone."""
+    children: tuple["Branch", ...]
+
+
+class Archive:
+    """Each `session_id` may be the start of an id. An unknown one raises `NotFound`."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self._database = host, host.database
+
+    async def get(self, session_id: str) -> SessionInfo:
+        return await self._database.run(sessions.get, session_id)
+
+    async def list(
+        self, limit: int | None = 50, offset: int = 0, cwd: str | None = None
+    ) -> Sequence[SessionInfo]:
+        """The most recently used first."""
+        return await self._database.run(sessions.page, limit=limit, offset=offset, cwd=cwd)
+
+    async def latest(self, cwd: str) -> SessionInfo:
+        """The one that `--continue` means: the user's last in this folder."""
+        if found := await self._database.run(sessions.page, limit=1, cwd=cwd, top_level=True):
+            return found[0]
+        raise NotFound("There is no session in this folder to continue. `veil sessions list` shows them all.")
+
+    async def search(self, text: str, limit: int = 50) -> Sequence[Match]:
+        return await self._database.run(messages.search, text, limit)
+
+    async def messages(self, session_id: str, after: int = 0, limit: int | None = None) -> Sequence[Message]:
+        return await self._database.run(messages.read, (await self.get(session_id)).session_id, after, limit)
+
+    async def record(self, session_id: str) -> SessionRecord:
+        def read(connection: Connection) -> SessionRecord:
+            info = sessions.get(connection, session_id)
+            id = info.session_id
+            binding = bindings.get(connection, id, info.provider) if info.provider else None
+            return SessionRecord(
+                **{name: getattr(info, name) for name in info.__dataclass_fields__},
+                external_session_id=binding.external_id if binding else None,
+                spend=usage.of_sessions(connection, [id]).get(id, Spend()),
+                messages=tuple(messages.read(connection, id)),
+            )
+
+        return await self._database.run(read)
+
+    async def tree(self, session_id: str) -> Branch:
+        def grow(connection: Connection, info: SessionInfo) -> Branch:
+            id = info.session_id
+            children = sorted(sessions.page(connection, limit=None, parent_id=id), key=lambda s: s.created_at)
+            spend = usage.of_sessions(connection, [id]).get(id, Spend())
+            return Branch(info, spend, tuple(grow(connection, child) for child in children))
+
+        return await self._database.run(grow, await self.get(session_id))
+
+    async def add(self, info: SessionInfo, history: Sequence[Message]) -> SessionInfo:
+        """Store a conversation that took place elsewhere, as a new session."""
+        if any(a >= b for a, b in pairwise([0, *(message.seq for message in history)])):
+            history = [replace(message, seq=seq) for seq, message in enumerate(history, 1)]
+        last = next((message for message in reversed(history) if message.role == "assistant"), None)
+        info = replace(info, session_id=new_id(), task_id=None, parent_id=None, rewinds=0)
+        info = replace(info, provider=last.provider if last else None, model=last.model if last else None)
+        return await self._database.run(sessions.create, info, history)
+
+    async def with_origin(self, origin: str) -> SessionInfo | None:
+        return next(iter(await self._database.run(sessions.page, limit=1, origin=origin)), None)
+
+    async def fork(self, session_id: str, at: int | None = None) -> SessionInfo:
+        """A new session with the messages up to number `at`, and the results of their calls."""
+        record = await self.record(session_id)
+        end = record.last_seq if at is None else _cut(record.messages, at)
+        info = replace(await self.get(record.session_id), origin=record.session_id)
+        info = replace(info, mode="task" if info.mode in ("subagent", "daemon") else info.mode)
+        return await self.add(info, [message for message in record.messages if message.seq <= end])
+
+    async def rewind(self, session_id: str, to: int | None = None) -> SessionInfo:
+        """Take back what came after message `to`, or else the last turn. Files stay as they are."""
+        id = (await self.get(session_id)).session_id
+        async with self._host.lease(id):
+            history = await self.messages(id)
+            if to is None:
+                prompts = [m.seq for m in history if m.role == "user" and not m.automatic]
+                if not prompts:
+                    raise UsageError("The session has no turn to take back.")
+            end = prompts[-1] - 1 if to is None else _cut(history, to)
+
+            def write(connection: Connection) -> None:
+                messages.append(connection, id, self._host.holder.id, ())
+                sessions.rewind(connection, id, end)
+
+            await self._database.run(write)
+        return await self.get(id)
+
+    async def reset(self, session_id: str) -> SessionInfo:
+        """Take back every message. The session keeps its id, title and agent."""
+        return await self.rewind(session_id, 0)
+
+    async def rename(self, session_id: str, title: str) -> SessionInfo:
+        if not 0 < len(title := " ".join(title.split())) <= 200:
+            raise UsageError("Give a title of 1 to 200 characters.")
+        info = await self.get(session_id)
+        await self._database.run(sessions.rename, info.session_id, title)
+        return replace(info, title=title)
+
+    async def delete(self, session_id: str) -> SessionInfo:
+        """With its messages and tasks. What it cost stays in the usage report."""
+        info = await self.get(session_id)
+        async with self._host.lease(info.session_id):
+            await self._database.run(sessions.remove, info.session_id)
+        return info
+
+    async def post(self, session_id: str, text: str) -> None:
+        """Leave a user message for the session's next step, whichever process runs it. It starts no turn."""
+        check_prompt(text)
+        id = (await self.get(session_id)).session_id
+        await self._database.run(inbox.post, id, text)
+        if doorbell := self._host.doorbells.get(id):
+            doorbell.mail()
+
+
+def _cut(history: Sequence[Message], seq: int) -> int:
+    last = history[-1].seq if history else 0
+    if not 0 <= seq <= last:
+        raise UsageError(f"There is no message {seq}: the last is {last}. `veil sessions show` numbers them.")
+    return with_results(history, seq)

@@ -1,0 +1,120 @@
+"""The life of a tool call: stored, gated, run at most once, and always answered."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
+
+from veil.core.asking import Approval, Postponed, Question
+from veil.core.errors import VeilError
+from veil.core.events import ToolFinished, ToolStarted
+from veil.core.messages import Message, ToolCall, ToolResult
+from veil.core.tasks import Denial
+from veil.core.tools import Tool, Verdict
+from veil.runtime.turn import TurnState
+
+_CUT_SHORT = (
+    "This call was interrupted while it ran. It may have had some effect, so check before repeating it."
+)
+_NOT_RUN = "This call was interrupted before it started. It did not run."
+_NOT_OPEN = "This call has been answered already, and was not run again."
+
+
+def asked_about(request: Approval | Question) -> str:
+    return request.call.id if isinstance(request, Approval) else request.call_id
+
+
+class Calls:
+    """The calls of one run that are stored and not yet answered."""
+
+    def __init__(self, turn: TurnState) -> None:
+        self._turn = turn
+        self._open: dict[str, ToolCall] = {}
+        self._started: dict[str, Verdict] = {}
+        self._queue: list[tuple[anyio.Event, bool]] = []
+        self._asking = anyio.Lock(fast_acquire=True)
+        self._ended_by: VeilError | None = None
+
+    def stored(self, calls: Iterable[ToolCall]) -> None:
+        self._open.update((call.id, call) for call in calls)
+
+    async def run(self, call: ToolCall) -> ToolResult:
+        tool = self._turn.toolbox.get(call.name)
+        async with self._in_order(parallel=tool is not None and tool.spec.parallel):
+            verdict = await self._admit(call, tool)
+            if tool is None or not verdict.allowed:
+                return _refusal(call, verdict)
+            return await self._answer(call, await self._turn.gate.run(call, tool, verdict))
+
+    async def authorize(self, call: ToolCall) -> Verdict:
+        async with self._in_order(parallel=True):  # the CLI orders its own tools
+            return await self._admit(call, self._turn.toolbox.get(call.name))
+
+    async def observe(self, call: ToolCall, result: ToolResult) -> ToolResult:
+        """A CLI may answer a call itself, with an error, without having asked first."""
+        if call.id not in self._open:
+            return result
+        verdict = self._started.get(call.id) or Verdict(True, call.arguments)
+        return await self._answer(call, await self._turn.gate.observe(call, verdict, result))
+
+    async def close(self) -> None:
+        """Answer what is still open, except a call that waits for a person."""
+        waiting = asked_about(self._ended_by.request) if isinstance(self._ended_by, Postponed) else None
+        for call in [call for call in self._open.values() if call.id != waiting]:
+            text = _CUT_SHORT if call.id in self._started else _NOT_RUN
+            await self._answer(call, ToolResult(call.id, text, is_error=True))
+
+    @asynccontextmanager
+    async def _in_order(self, parallel: bool) -> AsyncIterator[None]:
+        """Wait for the calls that came earlier, unless both they and this one change nothing."""
+        earlier = [done for done, harmless in self._queue if not (harmless and parallel)]
+        place = anyio.Event(), parallel
+        self._queue.append(place)
+        try:
+            for done in earlier:
+                await done.wait()
+            yield
+        except VeilError as error:
+            self._ended_by = self._ended_by or error
+            raise
+        finally:
+            self._queue.remove(place)
+            place[0].set()
+
+    async def _admit(self, call: ToolCall, tool: Tool | None) -> Verdict:
+        """A refusal is stored as the result. An allowed call counts as started."""
+        if call.id not in self._open or call.id in self._started:
+            return Verdict(False, call.arguments, _NOT_OPEN, invalid=True)
+        async with self._asking:  # one question at a time
+            if self._ended_by is not None:
+                raise self._ended_by
+            verdict = await self._turn.gate.authorize(call, tool)
+        if not verdict.allowed:
+            denial = None if verdict.invalid else Denial(self._open[call.id], verdict.reason)
+            await self._answer(call, _refusal(call, verdict), denial)
+            return verdict
+        if tool is not None and not tool.spec.parallel:
+            await self._turn.ledger.commit()  # the lease may have gone while a hook or the user took time
+        await checkpoint_if_cancelled()
+        self._started[call.id] = verdict
+        self._turn.ledger.publish(ToolStarted(replace(call, arguments=verdict.arguments)))
+        return verdict
+
+    async def _answer(self, call: ToolCall, result: ToolResult, denial: Denial | None = None) -> ToolResult:
+        turn, message = self._turn, Message("tool", (result,))
+        if denial is None:
+            await turn.ledger.commit(message)
+        else:
+            turn.change(denied=(*turn.task.denied, denial))
+            await turn.save(message)
+        call = self._open.pop(call.id, call)
+        self._started.pop(call.id, None)
+        turn.progress.saw(call, result)
+        turn.ledger.publish(ToolFinished(call, result))
+        return result
+
+
+def _refusal(call: ToolCall, verdict: Verdict) -> ToolResult:
+    return ToolResult(call.id, f"{verdict.reason}\n\n{verdict.context}".strip(), is_error=True)

@@ -1,0 +1,125 @@
+"""What a session keeps between turns, and the setting up of each turn from it."""
+
+from collections.abc import Sequence
+
+from veil.core.asking import Asker
+from veil.core.tasks import Order, PermissionMode, Task
+from veil.core.tools import Tool, ToolContext
+from veil.gate.hooks import Hooks
+from veil.gate.pipeline import Gate
+from veil.gate.policy import Policy
+from veil.gate.redaction import Redactor
+from veil.runtime import prompt, router
+from veil.runtime.compaction import Compactor
+from veil.runtime.holding import Release, hold
+from veil.runtime.host import Host
+from veil.runtime.ledger import Ledger
+from veil.runtime.limits import Meter, own_allowance
+from veil.runtime.nudges import Progress
+from veil.runtime.steering import Steering
+from veil.runtime.structured import Answer
+from veil.runtime.turn import TurnState
+from veil.runtime.warm import WarmEngines
+from veil.settings.agent import Agent
+from veil.settings.loading import Configuration
+from veil.store.usage import Payer
+from veil.tools import sandbox
+from veil.tools.toolbox import Toolbox, open_toolbox
+
+
+class Equipment:
+    def __init__(self, host: Host, config: Configuration, ledger: Ledger, tools: Sequence[Tool]) -> None:
+        self.config = config
+        self.redact = Redactor(config.secrets())
+        self.engines = WarmEngines(host, config.cwd)
+        self._host, self._ledger, self._tools = host, ledger, tools
+        self._toolbox: tuple[Toolbox, Release] | None = None
+        self._memory: str | None = None
+        self._grants: set[str] = set()
+        self._warned: set[str] = set()
+
+    def agent(self) -> Agent:
+        """Read afresh, so that an edit takes effect at the next turn."""
+        return self.config.agent(self._ledger.info.agent, self._ledger.info.mode, self._warn_once)
+
+    async def toolbox(self, agent: Agent) -> Toolbox:
+        if self._toolbox is None:
+            opened = open_toolbox(self.config, agent, self._host.children, self._tools, self._ledger.warn)
+            self._toolbox = await hold(self._host.group, opened)
+        return self._toolbox[0]
+
+    async def turn(self, task: Task, order: Order, asker: Asker | None) -> TurnState:
+        """Stores nothing. Raises `UsageError` if the turn cannot start."""
+        config, ledger, options, agent = self.config, self._ledger, order.options, self.agent()
+        chain = router.chain(config, agent, options)
+        mode = router.permission_mode(agent, options, chain[0])
+        policies = [Policy.of(config, agent, mode)]
+        policies += [
+            Policy.of(config, config.agent(a.agent, a.mode), a.permission_mode) for a in order.ancestors
+        ]
+        if any(policy.sandbox.mode != "off" for policy in policies):
+            sandbox.require()
+        if self._memory is None:
+            self._memory = prompt.read_memory(config, agent)
+        answer = None if options.output_schema is None else Answer(options.output_schema)
+        context = self._context(asker)
+        hooks = Hooks(agent.hooks, context, mode, ledger.warn)
+        allowances = (*order.allowances, *own_allowance(task.task_id, options, agent.limits))
+        payer = Payer(task.task_id, task.session_id, agent.name, tuple(a.id for a in allowances))
+        return TurnState(
+            task=task,
+            order=order,
+            agent=agent,
+            permission_mode=mode,
+            chain=chain,
+            system_prompt=prompt.assemble(
+                config, agent, permission_mode=mode, output_schema=options.output_schema, memory=self._memory
+            ),
+            answer=answer,
+            host=self._host,
+            ledger=ledger,
+            engines=self.engines,
+            toolbox=await self.toolbox(agent),
+            gate=Gate(policies, hooks, context, self._grants, self.redact),
+            hooks=hooks,
+            redact=self.redact,
+            meter=Meter(
+                self._host.database, ledger, task.task_id, allowances, config.settings.budget, options.wait
+            ),
+            payer=payer,
+            progress=Progress(None if agent.mode == "chat" else order.prompt, agent.limits.remind_every),
+            steering=Steering(ledger, self.redact),
+            compactor=self.compactor(agent, hooks, payer),
+        )
+
+    def hooks(self, agent: Agent, mode: PermissionMode) -> Hooks:
+        """For what happens outside a turn."""
+        return Hooks(agent.hooks, self._context(None), mode, self._ledger.warn)
+
+    def compactor(self, agent: Agent, hooks: Hooks, payer: Payer) -> Compactor:
+        return Compactor(self._host, self.config, self._ledger, agent.compaction, hooks, payer, self.redact)
+
+    async def close(self) -> None:
+        await self.engines.stop_all()
+        if self._toolbox is not None:
+            await self._toolbox[1]()
+            self._toolbox = None
+
+    def _context(self, asker: Asker | None) -> ToolContext:
+        config, ledger = self.config, self._ledger
+        return ToolContext(
+            cwd=config.cwd,
+            root=config.root,
+            home=config.home,
+            agent=ledger.info.agent,
+            session_id=ledger.session_id,
+            children=self._host.children,
+            environ=config.tool_environment(),
+            messages=lambda: ledger.messages,
+            asker=asker,
+        )
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._ledger.warn(text)

@@ -1,0 +1,219 @@
+"""Carries a turn along its chain of providers until one of them finishes it."""
+
+import time
+from dataclasses import replace
+from datetime import date, datetime
+
+import anyio
+
+from veil.core.engine import Stop
+from veil.core.errors import EngineError, VeilError
+from veil.core.events import AttemptStarted
+from veil.core.history import left_out
+from veil.core.messages import Message, Notice
+from veil.core.tasks import Attempt, Failure
+from veil.runtime import router
+from veil.runtime.attempt import Run, ToolsChanged
+from veil.runtime.limits import sleep_until
+from veil.runtime.router import Route
+from veil.runtime.turn import TurnState
+from veil.store import bindings, cooldowns
+from veil.store.cooldowns import Cooldown
+
+_WORTH_WAITING = "rate_limit", "quota"
+_WHAT_HAPPENED = {
+    "transient": "kept failing",
+    "rate_limit": "hit a rate limit",
+    "quota": "hit its usage limit",
+    "auth": "could not log in",
+    "unavailable": "is unavailable",
+    "crashed": "crashed",
+    "silent": "went silent",
+    "overflow": "cannot fit the conversation",
+    "session_lost": "lost its session",
+    "rejected": "refused the request",
+    "unsupported": "was skipped",
+}
+_WHAT_TO_DO = {
+    "rate_limit": "Resume later, or use --wait.",
+    "quota": "Resume once it resets, or use --wait.",
+    "auth": "Check its key or login with `veil doctor`.",
+    "unavailable": "Check it with `veil doctor`.",
+    "crashed": "Check it with `veil doctor`.",
+    "transient": "Resume in a moment.",
+    "overflow": "Use a model with a larger window, or set its context_window so that Veil compacts in time.",
+}
+
+
+class ChainExhausted(VeilError):
+    """Every provider has failed. `kind` is that of the last failure."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def clock(moment: float) -> str:
+    when = datetime.fromtimestamp(moment)
+    return f"{when:%H:%M}" if when.date() == date.today() else f"{when:%b %d %H:%M}"
+
+
+class Failover:
+    """Once a provider has the turn, it keeps it until it fails."""
+
+    def __init__(self, turn: TurnState) -> None:
+        self._turn = turn
+        self._database = turn.host.database
+        self._failed: dict[str, Failure] = {}
+        self._cooling: dict[str, Cooldown] = {}
+        self._route: Route | None = None
+        self._announced = False
+        self._news: list[str] = []
+        """Why the turn is about to change hands."""
+
+    async def carry(self) -> Stop:
+        """Go on until the model stops. Raises `ChainExhausted`."""
+        while True:
+            route = self._route or await self._choose()
+            self._turn.slot = slot = self._turn.host.slot(route)
+            try:
+                if await slot.take() and self._route is None and await self._began_cooling(route):
+                    continue
+                stop = await self._persevere(route)
+            except EngineError as error:
+                await self._give_up(route, error)
+                continue
+            finally:
+                slot.give_back()
+            if self._cooling.pop(route.key, None):
+                await self._database.run(cooldowns.end, route.key)
+            return stop
+
+    async def _choose(self) -> Route:
+        """The first that is not cooling down, else the one that is due first."""
+        turn = self._turn
+        self._cooling = cooling = await self._database.run(cooldowns.active)
+        untried = [route for route in turn.chain if route.key not in self._failed]
+        for index, route in enumerate(untried):
+            if route.key not in cooling:
+                for rest in (cooling[skipped.key] for skipped in untried[:index]):
+                    self._tell(
+                        f"{rest.provider} {_WHAT_HAPPENED[rest.kind]} and rests until {clock(rest.until)}."
+                    )
+                return route
+        resting = sorted((r for r in turn.chain if r.key in cooling), key=lambda r: cooling[r.key].until)
+        awaited = [r for r in resting if turn.order.options.wait and cooling[r.key].kind in _WORTH_WAITING]
+        if due := next((route for route in resting if route in untried and route not in awaited), None):
+            return due
+        if not awaited:
+            raise self._exhausted()
+        rest = cooling[awaited[0].key]
+        await sleep_until(turn.ledger, rest.until, f"{rest.provider} {_WHAT_HAPPENED[rest.kind]}.")
+        self._failed.pop(rest.key, None)
+        return await self._choose()
+
+    async def _began_cooling(self, route: Route) -> bool:
+        """Another turn may have met a limit while this one waited for its slot."""
+        return route.key not in self._cooling and route.key in await self._database.run(cooldowns.active)
+
+    async def _persevere(self, route: Route) -> Stop:
+        """Run on one provider, through what a retry, a summary or a new session can mend."""
+        turn = self._turn
+        if self._route is None:
+            self._route, self._announced = route, False
+            turn.change(attempts=(*turn.task.attempts, Attempt(route.provider, route.model)))
+        retries, mended = 0, set[str]()
+        while turn.ledger.answer() is None:
+            binding = await self._database.run(bindings.get, turn.ledger.session_id, route.provider)
+            run = Run(turn, route, await turn.engines.get(route, binding), binding)
+            try:
+                await run.prepare()
+                await self._announce(route, run)
+                return await run.perform()
+            except ToolsChanged:
+                await turn.steering.deliver()
+            except EngineError as error:
+                await turn.engines.stop(route.provider)
+                if run.steps:
+                    retries, mended = 0, set()
+                if error.kind not in mended and await self._mend(route, run, error):
+                    mended.add(error.kind)
+                    continue
+                await self._pause(route, error, retries)
+                retries += 1
+        return "done"
+
+    async def _mend(self, route: Route, run: Run, error: EngineError) -> bool:
+        turn = self._turn
+        if error.kind == "overflow":
+            if not await turn.compactor.compact(route, run.reader, run.window, "overflow"):
+                return False
+        elif error.kind != "session_lost":
+            return False
+        await turn.ledger.commit(also=lambda db: bindings.drop(db, turn.ledger.session_id, route.provider))
+        return True
+
+    async def _pause(self, route: Route, error: EngineError, retries: int) -> None:
+        """Wait for a retry, or raise `error` if none is due."""
+        others = [r for r in self._turn.chain if r is not route and r.key not in self._failed and not r.fault]
+        delay = router.retry_delay(error, retries, not others, time.time())
+        if delay is None or retries >= route.settings.max_retries:
+            raise error
+        text = f"{route.provider}: {_sentence(self._turn.redact(str(error)))} Trying again in {delay:.1f} s."
+        self._turn.ledger.publish(Notice("retry", text))
+        await anyio.sleep(delay)
+
+    async def _announce(self, route: Route, run: Run) -> None:
+        """Store who has the turn and, if that is a change, why, and what they will not get."""
+        if self._announced:
+            return
+        self._announced = True
+        turn, news, self._news = self._turn, self._news, []
+        messages = turn.ledger.messages
+        last = next((message for message in reversed(messages) if message.role == "assistant"), None)
+        changed = last is not None and (last.provider, last.model) != (route.provider, route.model)
+        seen = run.binding.seen_seq if run.binding else 0
+        fresh = messages if changed or last is None else messages[-1:]
+        losses = left_out([message for message in fresh if message.seq > seen], run.reader)
+        notes: list[Message] = []
+        if self._failed or changed or (news and last is None) or (losses and not run.reader.images):
+            model = f" ({route.model})" if route.model else ""
+            without = f", without {' or '.join(losses)}" if losses else ""
+            text = " ".join([*news, f"{route.provider}{model} goes on{without}."])
+            notes.append(Message("note", (Notice("switch", text),), route.provider, route.model))
+        turn.change(provider=route.provider, model=route.model)
+        await turn.save(*notes)
+        turn.ledger.publish(AttemptStarted(route.provider, route.model, run.window))
+
+    async def _give_up(self, route: Route, error: EngineError) -> None:
+        turn = self._turn
+        await turn.engines.stop(route.provider)
+        failure = self._failed[route.key] = Failure(error.kind, turn.redact(str(error)))
+        self._route = None
+        *earlier, attempt = turn.task.attempts
+        turn.change(attempts=(*earlier, replace(attempt, error=failure)))
+        if until := router.rests_until(error, time.time()):
+            rest = Cooldown(route.key, route.provider, route.model, failure.kind, failure.message, until)
+            await turn.save(also=lambda db: cooldowns.start(db, rest))
+        self._tell(f"{route.provider} {_WHAT_HAPPENED[error.kind]}: {_sentence(failure.message)}")
+
+    def _tell(self, sentence: str) -> None:
+        if sentence not in self._news:
+            self._news.append(sentence)
+
+    def _exhausted(self) -> ChainExhausted:
+        lines = []
+        for route in self._turn.chain:
+            failure, rest = self._failed[route.key], self._cooling.get(route.key)
+            words = [f"{route.provider} {_WHAT_HAPPENED[failure.kind]}:", _sentence(failure.message)]
+            if rest and rest.kind in _WORTH_WAITING:
+                words.append(f"It rests until {clock(rest.until)}.")
+            lines.append(" ".join([*words, _WHAT_TO_DO.get(failure.kind, "")]).strip())
+        message = lines[0] if len(lines) == 1 else "\n- ".join(["Every provider failed.", *lines])
+        return ChainExhausted(list(self._failed.values())[-1].kind, message)
+
+
+def _sentence(message: str) -> str:
+    text = " ".join(message.split())
+    text = text if len(text) <= 400 else text[:400] + "…"
+    return text if text.endswith((".", "!", "?", "…")) else text + "."

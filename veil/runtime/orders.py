@@ -1,0 +1,91 @@
+"""Making a task of an order, and changing the order when the task is resumed. Pure."""
+
+import time
+from dataclasses import fields, replace
+
+from veil.core.asking import Approval, Asker, Decision, Postponed, Question
+from veil.core.errors import UsageError
+from veil.core.sessions import SessionInfo, new_id
+from veil.core.tasks import Order, Task, TurnOptions
+from veil.runtime.calls import asked_about
+
+MAX_PROMPT = 10_000_000
+"""Characters."""
+_TITLE = 80
+_YES = frozenset({"y", "yes", "ok", "okay", "allow", "approve", "approved", "once"})
+
+
+def check_prompt(text: str) -> None:
+    if not text.strip():
+        raise UsageError("The prompt is empty. Say what the agent should do.")
+    if len(text) > MAX_PROMPT:
+        raise UsageError(
+            f"The prompt is longer than {MAX_PROMPT:,} characters. Put it in a file for the agent to read."
+        )
+
+
+def new_task(
+    session: SessionInfo, order: Order, task_id: str | None = None, parent_id: str | None = None
+) -> Task:
+    if order.prompt.strip() or not order.images:
+        check_prompt(order.prompt)
+    title = " ".join(order.prompt[: 10 * _TITLE].split())
+    now = time.time()
+    return Task(
+        task_id=task_id or new_id(),
+        session_id=session.session_id,
+        status="queued",
+        title=title if len(title) <= _TITLE else title[: _TITLE - 1] + "…",
+        agent=session.agent,
+        mode=session.mode,
+        parent_id=parent_id,
+        created_at=now,
+        updated_at=now,
+    )
+
+
+def overridden(options: TurnOptions, changes: TurnOptions) -> TurnOptions:
+    """A new choice of provider drops the old one, and the model that went with it."""
+    if changes.provider or changes.prefer:
+        options = replace(options, provider=None, prefer=None, model=None)
+    given = {field.name: getattr(changes, field.name) for field in fields(changes)}
+    return replace(options, **{name: value for name, value in given.items() if value is not None})
+
+
+def decision(text: str) -> Decision:
+    """A typed answer to an approval. Anything but a plain yes is a no, and the model gets it as the reason."""
+    word = text.strip().rstrip(".!").lower()
+    if word in ("session", "always"):
+        return Decision("session")
+    return Decision("once") if word in _YES else Decision("deny", "" if word in ("n", "no") else text)
+
+
+class Postponing:
+    """An `Asker` that makes the task wait for `veil tasks respond`."""
+
+    async def approve(self, approval: Approval) -> Decision:
+        raise Postponed(approval)
+
+    async def ask(self, question: Question) -> str:
+        raise Postponed(question)
+
+
+class Answered:
+    """An `Asker` that has the answer to one request, and passes any other on."""
+
+    def __init__(self, request: Approval | Question, answer: str, others: Asker) -> None:
+        self._request: Approval | Question | None = request
+        self._answer, self._others = answer, others
+
+    async def approve(self, approval: Approval) -> Decision:
+        asked = self._request
+        if isinstance(asked, Approval) and asked.call == approval.call:
+            self._request = None
+            return decision(self._answer)
+        return await self._others.approve(approval)
+
+    async def ask(self, question: Question) -> str:
+        if isinstance(self._request, Question) and asked_about(self._request) == question.call_id:
+            self._request = None
+            return self._answer
+        return await self._others.ask(question)
