@@ -76,5 +76,8 @@ def _read_settings(names: list[str]) -> Layer:
         return Layer(source, pydantic_settings.EnvSettingsSource(Variables)())
     except RecursionError:
         raise SettingsError(f"{source}: a value is nested too deeply.") from None
-    except pydantic_settings.SettingsError as error:
-        raise SettingsError(f'{source}: {error}. Write a list or an object as JSON, as in ["a"].') from None
+    except pydantic_settings.SettingsError:
+        raise SettingsError(
+            f'{source}: write a list or an object as JSON, such as ["bash"], '
+            "or set one key, as in VEIL_ROUTING__DEFAULT=name."
+        ) from None
