@@ -6,6 +6,7 @@ import sys
 
 TEXT = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 tools = {"a.b": {}, "a_b": {}, "echo": TEXT, "about": {}, "grow": {}, "hang": {}, "die": {}, "x" * 80: {}}
+tools |= {f"spare{number}": {} for number in range(int(os.environ.get("SPARE_TOOLS", 0)))}
 
 
 def send(**message):
