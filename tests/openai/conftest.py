@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support import configure
+from veil.app import open_runtime
 from veil.core.tasks import TurnOptions
 from veil.testing import ScriptedModel, script
 
@@ -16,7 +17,6 @@ def model():
 @pytest.fixture
 def run():
     """Runs one turn in a fresh runtime, and gives its task and the stored messages."""
-    from veil.app import open_runtime
 
     async def run(prompt="Go.", after=None, tools=(), **options):
         async with (

@@ -6,6 +6,7 @@ import pytest
 
 from veil.core.engine import Site
 from veil.core.errors import EngineError
+from veil.core.messages import Text
 from veil.settings.providers import OpenAIProvider
 from veil.testing import Fail, Raw, chunk, script
 from veil_engines.openai.connection import MAX_EVENT, Connection
@@ -14,13 +15,13 @@ from veil_engines.openai.engine import OpenAIEngine
 BODY = b'{"stream": true, "messages": [{"role": "user", "content": "hi"}]}'
 
 
-async def ask(settings):
+async def ask(settings, body=BODY):
     async def ignore(event):
         pass
 
     connection = Connection(OpenAIProvider(**settings))
     try:
-        return await connection.stream(BODY, ignore)
+        return await connection.stream(body, ignore)
     finally:
         await connection.close()
 
@@ -79,9 +80,8 @@ async def test_no_server(closed_url):
 
 async def test_a_key_appears_in_no_message(model):
     model.reply = script(Fail(401, message="Incorrect key: sk-secret-1"))
-    errors = [
-        await failure_of(model.provider(api_key=key)) for key in ("sk-secret-1", "sk-secret\n1", "“secret”")
-    ]
+    odd = [{"headers": {"X-Key": key}} for key in ("sk-secret\n1", "“secret”")]
+    errors = [await failure_of(model.provider(**more)) for more in ({"api_key": "sk-secret-1"}, *odd)]
     assert [error.kind for error in errors] == ["auth"] * 3
     assert "secret" not in str(errors)
 
@@ -90,6 +90,14 @@ async def test_a_redirect_is_not_followed(model):
     model.reply = script(Fail(307, headers={"Location": f"{model.url}/v1/chat/completions"}), "ok")
     assert (await failure_of(model.provider())).kind == "unavailable"
     assert len(model.requests) == 1
+
+
+async def test_http_200_with_no_stream(model):
+    model.reply = script(Fail(200, "insufficient_quota"), Fail(200, headers={"Content-Type": "text/html"}))
+    assert (await failure_of(model.provider())).kind == "quota"
+    assert "web page" in str(await failure_of(model.provider()))
+    whole = await ask(model.provider(), BODY.replace(b"true", b"false"))
+    assert whole.said().parts == (Text("ok"),)
 
 
 async def test_silence_before_the_headers(model):
