@@ -7,6 +7,7 @@ from veil.core.messages import Notice
 from veil.core.tasks import TurnOptions
 from veil.testing import Call, Fail, Raw, script
 from veil.testing.actions import End
+from veil.tools.python import from_function
 
 
 def notices(events, kind):
@@ -80,8 +81,8 @@ async def test_the_calls_of_one_reply_run_in_the_models_order(model, chat, proje
         return f"added {text}"
 
     calls = [Call("bash", command=f"echo {number} >> order") for number in range(6)]
-    model.reply = script([*calls, Call("veil_mcp__notes__add", text="it")], "Done.")
-    async with chat(tools=[mcp__notes__add]) as session:
+    model.reply = script([*calls, Call("mcp__notes__add", text="it")], "Done.")
+    async with chat(tools=[from_function(mcp__notes__add)]) as session:
         await session.run("Work")
         assert [call for message in session.messages for call in message.calls][-1].name == "mcp__notes__add"
     assert (project / "order").read_text().split() == list("012345")

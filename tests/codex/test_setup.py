@@ -4,7 +4,9 @@ import base64
 import json
 import subprocess
 import sys
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
@@ -17,6 +19,25 @@ from veil_engines.codex import binary
 
 def codex(*args, input=""):
     subprocess.run([binary.find(), *args], input=input, text=True, check=True, capture_output=True)
+
+
+@pytest.fixture
+def backend():
+    """ChatGPT's account service, which is down until `status` is 200."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            origin = f"https://127.0.0.1:{server.server_port}"
+            routing = {"workspace_backend_origin": origin, "account_routing_override": "NO_CONSTRAINT"}
+            self.send_response(server.status if "accounts/check" in self.path else 404)
+            self.end_headers()
+            self.wfile.write(json.dumps({"accounts": [{"id": "dummy", **routing}]}).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.status, server.url = 404, f"http://127.0.0.1:{server.server_port}/backend-api"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 def report(findings):
@@ -85,7 +106,9 @@ async def test_the_saved_login_pays_and_an_exported_key_does_not(model, chat, en
     assert "sk-" not in str(found)
 
 
-async def test_a_subscription_is_not_metered(model, chat, engine, codex_home):
+async def test_a_subscription_is_not_metered_and_needs_no_account_call(
+    model, chat, engine, codex_home, backend
+):
     claims = {
         "email": "ada@example.com",
         "exp": int(time.time()) + 86_400,
@@ -95,14 +118,17 @@ async def test_a_subscription_is_not_metered(model, chat, engine, codex_home):
     tokens = {"id_token": token, "access_token": token, "refresh_token": "dummy", "account_id": "dummy"}
     login = {"tokens": tokens, "last_refresh": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
     (codex_home / "auth.json").write_text(json.dumps(login))
-    (codex_home / "config.toml").write_text(f'chatgpt_base_url = "{model.url}/backend-api"')
+    (codex_home / "config.toml").write_text(f'chatgpt_base_url = "{backend.url}"')
     (codex_home / "AGENTS.md").write_text("Mine")
     model.reply, events = script("Hello."), []
     async with chat(provider={"api_key": None}) as session:
         session.subscribe(events.append)
-        assert (await session.run("Hi")).output == "Hello."
+        task = await session.run("Hi")
+    assert task.output == "Hello.", task.error
     assert [event.metered for event in events if isinstance(event, Used)] == [False]
     async with engine(base_url=f"{model.url}/v1") as checked:
+        assert "A ChatGPT plan pays" in report(await checked.check())["account", "warning"]
+        backend.status = 200
         found = report(await checked.check())
     assert "plus plan of ada@example.com" in found["account", "ok"]
     assert "AGENTS.md" in found["prompt", "warning"]

@@ -7,6 +7,7 @@ from veil.core.engine import Finding
 from veil.core.errors import EngineError
 from veil.settings.providers import CodexProvider
 from veil_engines.codex import binary
+from veil_engines.codex.rpc import Refused
 from veil_engines.codex.server import Server
 
 
@@ -44,9 +45,13 @@ async def _payer(settings: CodexProvider, server: Server) -> list[Finding]:
             Finding("login", "ok", "None is needed."),
             Finding("account", "ok", "The provider's api_key pays, by use."),
         ]
-    account = await server.account()
-    if account.get("type") == "chatgpt":
-        payer = f"The ChatGPT {account.get('planType')} plan of {account.get('email') or 'this login'} pays."
-    else:
-        payer = "The API key that `codex login` saved pays, by use."
-    return [Finding("login", "ok", f"Saved for {server.home}."), Finding("account", "ok", payer)]
+    subscribed = await server.is_subscribed()
+    login = Finding("login", "ok", f"Saved for {server.home}.")
+    if not subscribed:
+        return [login, Finding("account", "ok", "The API key that `codex login` saved pays, by use.")]
+    try:
+        account = (await server.rpc.request("account/read")).get("account") or {}
+    except Refused as error:
+        return [login, Finding("account", "warning", f"A ChatGPT plan pays, but which is unknown. {error}")]
+    payer = f"The ChatGPT {account.get('planType')} plan of {account.get('email') or 'this login'} pays."
+    return [login, Finding("account", "ok", payer)]

@@ -92,7 +92,7 @@ class CodexEngine:
         if self._server is None:
             self._server = await Server.start(self._owner, self._settings, self._site, patches=patches)
             if not self._settings.api_key:
-                self._metered = (await self._server.account()).get("type") != "chatgpt"
+                self._metered = not await self._server.is_subscribed()
         return self._server
 
     async def _abandon(self, run: Run | None, brief: Brief) -> None:
