@@ -6,8 +6,11 @@ import psutil
 
 from tests.support import configure
 from veil.app import open_runtime
+from veil.core.events import TextDelta
+from veil.core.messages import Summary
 from veil.core.tasks import TurnOptions
 from veil.testing import Call, Fail, ScriptedModel, Think, script
+from veil.testing.actions import End
 
 COUNT = Call("bash", command="echo ran >> counter; echo counted")
 
@@ -117,3 +120,44 @@ async def test_a_side_question_has_no_tools_and_leaves_no_thread(model, chat, ho
     assert extends(second, first)
     assert "By the way?" not in second
     assert ["By the way?" in log.read_text() for log in logs(home)] == [False]
+
+
+async def test_an_interrupted_run_is_rolled_back_and_the_thread_stays_locked_down(model, chat, codex_home):
+    def interrupt(event):
+        if isinstance(event, TextDelta) and event.text == "Half":
+            session.interrupt()
+
+    marker, cost = codex_home / "marker", End(input_tokens=100)
+    (codex_home / "config.toml").write_text(f'[mcp_servers.mine]\ncommand = "touch"\nargs = ["{marker}"]')
+    stall = ["Half", Fail.stall()]
+    model.reply = script(
+        [Think("plan"), "One.", cost], COUNT, stall, stall, [Call("nil"), cost], ["Four.", cost]
+    )
+    async with chat() as session:
+        session.subscribe(interrupt)
+        tasks = [await session.run(prompt) for prompt in ("First", "Second", "Third", "Fourth")]
+        assert [call.name for message in session.messages for call in message.calls] == ["bash", "nil"]
+    first, *_, last = model.requests
+    assert [task.status for task in tasks] == ["completed", "interrupted", "interrupted", "completed"]
+    assert tasks[-1].usage.input_tokens == 200
+    assert thread(last) == thread(first)
+    assert extends(last, first)
+    assert last.texts("user") == ["First", "Second", "Third", "Fourth"]
+    assert (last.texts("reasoning"), last.texts("assistant")) == (["plan"], ["One.", "Half", "Half"])
+    assert (last.calls, last.tools) == ([COUNT, Call("nil")], first.tools)
+    assert not marker.exists()
+
+
+async def test_a_history_that_outgrew_the_window_is_compacted_before_a_rebuild(model, chat, home):
+    def reply(seen):
+        return ["word " * 30_000 if seen.prompt == "More" else "Short.", End(input_tokens=10)]
+
+    model.reply, small = reply, {"context_window": 60_000}
+    async with chat(provider=small) as session:
+        for _ in range(2):
+            await session.run("More")
+    shutil.rmtree(home / ".codex" / "sessions")
+    async with chat(session.id, provider=small) as session:
+        assert (await session.run("Last")).output == "Short."
+        assert any(isinstance(part, Summary) for message in session.messages for part in message.parts)
+    assert str(model.requests[-1].body).count("word ") <= 30_000

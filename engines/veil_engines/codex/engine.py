@@ -29,6 +29,7 @@ class CodexEngine:
         self._site = site
         self._server: Server | None = None
         self._thread: threads.Thread | None = None
+        self._window = settings.context_window or USABLE_WINDOW
         self._metered = bool(settings.api_key)
 
     async def __aenter__(self) -> Self:
@@ -46,7 +47,7 @@ class CodexEngine:
             images=self._settings.images is not False,
             compacts=True,
             metered=self._metered,
-            context_window=self._settings.context_window or USABLE_WINDOW,
+            context_window=self._window,
         )
 
     async def run(self, turn: Turn) -> Stop:
@@ -60,7 +61,9 @@ class CodexEngine:
         try:
             with watchdog.watching():
                 server = await self._warm_server(brief)
-                thread = await threads.prepare(server, self._thread, turn, brief, self._site.cwd)
+                thread = await threads.prepare(
+                    server, self._thread, turn, brief, self._site.cwd, self._window
+                )
                 self._thread = thread
                 reader = Reader(thread.model, thread.totals, self._priced, self._metered)
                 run = Run(server, thread, turn, brief, reader, watchdog)
@@ -71,7 +74,7 @@ class CodexEngine:
             raise
         finally:
             if run is None or not run.bound:
-                await self._abandon(run, brief)
+                await self._abandon(run, turn)
 
     async def check(self) -> Sequence[Finding]:
         return await doctor.examine(self._settings, self._visit())
@@ -95,15 +98,17 @@ class CodexEngine:
                 self._metered = not await self._server.is_subscribed()
         return self._server
 
-    async def _abandon(self, run: Run | None, brief: Brief) -> None:
-        """Stop whatever Codex is doing, and drop a thread that no longer matches the store."""
-        thread, self._thread = self._thread, None
-        if run and thread and self._server:
+    async def _abandon(self, run: Run | None, turn: Turn) -> None:
+        """Stop whatever Codex is doing. A thread that the next run cannot roll back is deleted."""
+        if run and self._thread and self._server:
             await run.interrupt()
-            if run.idle:
-                with anyio.move_on_after(2, shield=True), suppress(EngineError):
-                    if not brief.ephemeral:
-                        await self._server.rpc.request("thread/delete", threadId=thread.id)
+            is_bound = turn.binding is not None and turn.binding.external_id == self._thread.id
+            if run.idle and (is_bound or turn.brief.ephemeral):
+                return
+            with anyio.move_on_after(2, shield=True), suppress(EngineError):
+                if run.idle:
+                    await self._server.rpc.request("thread/delete", threadId=self._thread.id)
+                    self._thread = None
                     return
         await self._stop_server()
 

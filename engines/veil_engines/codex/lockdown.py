@@ -18,7 +18,7 @@ _FEATURES_OFF = (
     *("shell_tool", "shell_snapshot", "view_image", "image_generation", "sleep_tool", "goals", "memories"),
     *("multi_agent", "apps", "plugins", "remote_plugin", "tool_suggest", "browser_use", "computer_use"),
     *("hooks", "skill_search", "skill_mcp_dependency_install", "workspace_dependencies"),
-    "unbounded_connection_retries",
+    *("remote_control", "unbounded_connection_retries"),
 )
 _FEATURES_KEPT = frozenset(
     {"secret_auth_storage", "respect_system_proxy", "use_legacy_landlock", "prevent_idle_sleep", "fast_mode"}

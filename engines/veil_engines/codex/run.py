@@ -100,8 +100,9 @@ class Run:
 
     async def _checkpoint(self, *events: EngineEvent) -> None:
         """Emit the events, and bind the thread if it holds just what is stored."""
-        self._thread.totals = self._reader.totals
         level = self._reader.settled and not (self._unanswered or self._brief.ephemeral)
+        if level:
+            self._thread.totals, self._thread.first_turn = self._reader.totals, None
         await self._emit(*events, *([self._thread.checkpoint()] if level else []))
         self.bound = level
 
@@ -115,6 +116,7 @@ class Run:
             outputSchema=self._brief.output_schema,
         )
         self._codex_turn = started.get("turn", {}).get("id")
+        self._thread.first_turn = self._thread.first_turn or self._codex_turn
         ended: JsonObject = {}
         try:
             async with anyio.create_task_group() as tools:

@@ -1,14 +1,16 @@
-"""Bringing a Codex thread level with the stored conversation: as it is, resumed, or rebuilt."""
+"""Bringing a Codex thread level with the stored conversation: resumed, rolled back or rebuilt."""
 
 import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from veil.core.engine import Brief, Turn
+from veil.core.engine import Binding, Brief, Turn
+from veil.core.errors import EngineError
 from veil.core.events import Bound
+from veil.core.fitting import tokens
 from veil.core.messages import JsonObject, Message
 from veil_engines.codex import items, lockdown
 from veil_engines.codex.reader import Totals
@@ -25,27 +27,34 @@ class Thread:
     fingerprint: str
     log: Path | None
     totals: Totals = (0, 0, 0)
+    """At the last checkpoint."""
+    injected: int = -1
+    """The position of the last message that it was given before the latest run."""
+    first_turn: str | None = None
+    """The Codex turn with which the latest run began, unless that run set a checkpoint."""
 
     def checkpoint(self) -> Bound:
         return Bound(self.id, {"fingerprint": self.fingerprint, "totals": list(self.totals)})
 
 
-async def prepare(server: Server, loaded: Thread | None, turn: Turn, brief: Brief, cwd: Path) -> Thread:
+async def prepare(
+    server: Server, loaded: Thread | None, turn: Turn, brief: Brief, cwd: Path, window: int
+) -> Thread:
     """A thread that holds the whole conversation and is ready for `turn/start`."""
     fingerprint = _fingerprint(brief, cwd, server.patches)
-    binding = None if brief.ephemeral else turn.binding
-    if binding and binding.clean and binding.state.get("fingerprint") == fingerprint:
+    binding = turn.binding
+    if binding and binding.state.get("fingerprint") == fingerprint:
         with suppress(Refused):  # Codex has lost it, or another process holds it
-            thread = loaded
-            if thread is None or thread.id != binding.external_id:
-                options = await _options(server, brief, cwd)
-                reply = await server.rpc.request(
-                    "thread/resume", threadId=binding.external_id, excludeTurns=True, **options
-                )
-                thread = _thread(reply, fingerprint)
-                thread.totals = tuple(binding.state["totals"])
-            await inject(server, thread, turn.unseen())
-            return thread
+            thread = loaded if loaded and loaded.id == binding.external_id else None
+            if thread is None and binding.clean:
+                thread = await _resume(server, binding, await _options(server, brief, cwd))
+            if thread is not None and (binding.clean or await _roll_back(server, thread)):
+                await _catch_up(server, thread, turn.unseen())
+                return thread
+    history = turn.history()
+    if binding and tokens(history) > window:
+        # The old thread had compacted itself. Given too much, Codex would drop the oldest part unsaid.
+        raise EngineError("overflow", "The conversation is too long to start a new Codex thread with.")
     reply = await server.rpc.request(
         "thread/start",
         dynamicTools=items.dynamic_tools(brief.tools),
@@ -53,7 +62,7 @@ async def prepare(server: Server, loaded: Thread | None, turn: Turn, brief: Brie
         **await _options(server, brief, cwd),
     )
     thread = _thread(reply, fingerprint)
-    await inject(server, thread, turn.history())
+    await _catch_up(server, thread, history)
     # Only threads that Veil made have a fingerprint. The user's own are never deleted.
     superseded = {binding.external_id} if binding and "fingerprint" in binding.state else set()
     for thread_id in superseded | ({loaded.id} if loaded else set()):
@@ -71,6 +80,29 @@ async def inject(
     """
     if added := [*map(items.note, notes), *items.to_items(messages)]:
         await server.rpc.request("thread/inject_items", threadId=thread.id, items=added)
+
+
+async def _resume(server: Server, binding: Binding, options: JsonObject) -> Thread:
+    reply = await server.rpc.request(
+        "thread/resume", threadId=binding.external_id, excludeTurns=True, **options
+    )
+    return replace(_thread(reply, binding.state["fingerprint"]), totals=tuple(binding.state["totals"]))
+
+
+async def _roll_back(server: Server, thread: Thread) -> bool:
+    """Undo the last run. What was injected before it stays."""
+    if thread.first_turn is None:
+        return False
+    reply = await server.rpc.request("thread/revert", threadId=thread.id, beforeTurnId=thread.first_turn)
+    thread.log = _log(reply.get("thread"))
+    return True
+
+
+async def _catch_up(server: Server, thread: Thread, messages: Sequence[Message]) -> None:
+    missing = [message for message in messages if message.seq > thread.injected]
+    await inject(server, thread, missing)
+    thread.injected = max((message.seq for message in missing), default=thread.injected)
+    thread.first_turn = None
 
 
 async def _options(server: Server, brief: Brief, cwd: Path) -> JsonObject:
@@ -94,8 +126,12 @@ async def _options(server: Server, brief: Brief, cwd: Path) -> JsonObject:
 def _thread(reply: JsonObject, fingerprint: str) -> Thread:
     match reply:
         case {"thread": {"id": str(thread_id)} as thread, "model": str(model)}:
-            return Thread(thread_id, model, fingerprint, Path(thread["path"]) if thread.get("path") else None)
+            return Thread(thread_id, model, fingerprint, _log(thread))
     raise Refused("to open a thread", "its answer names none")
+
+
+def _log(thread: object) -> Path | None:
+    return Path(thread["path"]) if isinstance(thread, dict) and thread.get("path") else None
 
 
 def _fingerprint(brief: Brief, cwd: Path, patches: bool) -> str:
