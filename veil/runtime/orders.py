@@ -53,7 +53,7 @@ def overridden(options: TurnOptions, changes: TurnOptions) -> TurnOptions:
 
 
 def decision(text: str) -> Decision:
-    """A typed answer to an approval. Anything but a plain yes is a no, and the model gets it as the reason."""
+    """A typed answer to an approval. Anything but a plain yes is a no, with the text as its reason."""
     word = text.strip().rstrip(".!").lower()
     if word in ("session", "always"):
         return Decision("session")

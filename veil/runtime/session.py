@@ -125,7 +125,7 @@ class Session:
             order, started = await database.run(tasks.order, task.task_id)
             if started and self.info.task_id != task.task_id:
                 raise UsageError(
-                    f"Session {self.id} has moved on since task {task.task_id}. Go on with --session {self.id}."
+                    f"The session has moved on since that task. Go on with --session {self.id}."
                 )
             order = replace(order, options=orders.overridden(order.options, options or TurnOptions()))
             if task.pending and answer is not None:

@@ -1,0 +1,92 @@
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from veil.app import open_runtime
+from veil.core.errors import LeaseLost, SettingsError, StoreError
+from veil.core.messages import user_message
+from veil.core.sessions import SessionInfo
+from veil.store import leases, messages, sessions, tables, upgrade
+from veil.store.database import locate
+
+FIRST_USE = """
+import anyio, sys
+from veil.app import open_runtime
+from veil.core.sessions import SessionInfo
+async def main():
+    async with open_runtime() as runtime:
+        print(flush=True)
+        sys.stdin.readline()
+        await runtime.sessions.add(SessionInfo(session_id="", cwd="/"), [])
+anyio.run(main)
+"""
+
+
+async def test_the_migrations_give_the_declared_schema(home):
+    def differences(connection):
+        options = {"include_name": lambda name, kind, parents: not (name or "").startswith("message_search")}
+        return compare_metadata(MigrationContext.configure(connection, opts=options), tables.metadata)
+
+    config = Config()
+    config.set_main_option("script_location", "veil_migrations:.")
+    assert ScriptDirectory.from_config(config).get_current_head() == upgrade.HEAD
+    async with open_runtime() as runtime:
+        assert await runtime.host.database.run(differences) == []
+    assert (home / ".veil" / "veil.db").stat().st_mode & 0o077 == 0
+
+
+async def test_processes_can_share_a_database_from_its_first_moment():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    processes = [subprocess.Popen([sys.executable, "-c", FIRST_USE], **pipes) for _ in range(4)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.close()
+    assert [process.wait() for process in processes] == [0] * 4
+    async with open_runtime() as runtime:
+        assert len(await runtime.sessions.list()) == 4
+
+
+async def test_a_write_without_the_lease_is_refused():
+    async with open_runtime() as one, open_runtime() as two:
+        database, me = one.host.database, one.host.holder
+        await database.run(sessions.create, SessionInfo(session_id="s", cwd="/"))
+        async with one.host.lease("s"):
+            await database.run(messages.append, "s", me.id, [user_message("kept")])
+            assert not await database.run(leases.acquire, "s", two.host.holder)
+            await database.run(leases.leave, me)  # as when it is taken for dead
+            async with two.host.lease("s"):
+                with pytest.raises(LeaseLost):
+                    await database.run(messages.append, "s", me.id, [user_message("refused")])
+        assert [message.text for message in await two.sessions.messages("s")] == ["kept"]
+
+
+async def test_a_database_that_cannot_be_used_is_named_and_left_alone(home):
+    path = home / ".veil" / "veil.db"
+    async with open_runtime() as runtime:
+        await runtime.sessions.list()
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(StoreError, match="newer Veil"):
+        async with open_runtime() as runtime:
+            await runtime.sessions.list()
+
+    path.write_text("my notes " * 1000)
+    with pytest.raises(StoreError, match=r"veil\.db cannot be used"):
+        async with open_runtime() as runtime:
+            await runtime.sessions.list()
+    assert path.read_text() == "my notes " * 1000
+
+
+@pytest.mark.parametrize("url", ["mysql://u:secret@h/d", "nonsense", "sqlite://"])
+def test_a_wrong_url_is_explained_and_not_echoed(url, home):
+    with pytest.raises(SettingsError, match="must look like") as caught:
+        locate(url, home)
+    assert "secret" not in str(caught.value)
