@@ -1,0 +1,82 @@
+"""The flags that shape a turn, in groups for `options.grouped`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from veil.cli.options import positive
+from veil.core.errors import UsageError
+from veil.core.messages import JsonObject
+from veil.core.tasks import PermissionMode, TurnOptions
+
+if TYPE_CHECKING:
+    from veil.runtime.runtime import Runtime
+
+_MOST = 10**15
+"""What every database can hold as a whole number."""
+
+
+def _named(value: str | None) -> str | None:
+    """An unset shell variable must not pass for a flag that was left out."""
+    if value is not None and not value.strip():
+        raise typer.BadParameter("It is empty.")
+    return value and value.strip()
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """Which session a turn belongs to."""
+
+    agent: Annotated[str | None, typer.Option(metavar="NAME", callback=_named, help="The agent.")] = None
+    session: Annotated[
+        str | None, typer.Option(metavar="ID", callback=_named, help="Go on with this session.")
+    ] = None
+    latest: Annotated[
+        bool, typer.Option("--continue", "-c", help="Go on with this folder's latest session.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if self.session and self.latest:
+            raise UsageError("Give --session or --continue, not both.")
+
+    async def session_id(self, runtime: "Runtime") -> str | None:
+        """None for a new session."""
+        return (await runtime.sessions.latest(runtime.place.cwd)).session_id if self.latest else self.session
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Who runs a turn, and within what bounds."""
+
+    provider: Annotated[
+        str | None, typer.Option(metavar="NAME", callback=_named, help="Run on this provider alone.")
+    ] = None
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", callback=_named, help="The first provider's model.")
+    ] = None
+    effort: Annotated[
+        str | None, typer.Option(metavar="LEVEL", callback=_named, help="Such as low, medium or high.")
+    ] = None
+    permission_mode: Annotated[
+        PermissionMode | None,
+        typer.Option(metavar="MODE", help="default, acceptEdits, bypassPermissions or plan."),
+    ] = None
+    max_steps: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=_MOST, help="Stop after this many model calls.")
+    ] = None
+    max_tokens: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=_MOST, help="Stop after this many tokens.")
+    ] = None
+    max_usd: Annotated[
+        float | None, typer.Option(metavar="X", callback=positive, help="Stop after this many dollars.")
+    ] = None
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", callback=positive, help="Stop after this long.")
+    ] = None
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Sleep through usage limits and a spent daily budget.")
+    ] = False
+
+    def options(self, output_schema: JsonObject | None = None) -> TurnOptions:
+        return TurnOptions(**vars(self) | {"wait": self.wait or None, "output_schema": output_schema})

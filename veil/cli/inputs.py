@@ -1,0 +1,61 @@
+"""What a task is given besides flags: its prompt, its images and the schema of its answer."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from veil.cli.output import err
+from veil.core.errors import ToolError, UsageError
+from veil.core.messages import Image, JsonObject
+
+MAX_STDIN = 40_000_000
+"""Bytes: enough for the longest prompt that the runtime takes, in any script."""
+MAX_IMAGES = 20
+
+
+def read_prompt(argument: str | None) -> str:
+    """`-` is stdin, and so is no argument when stdin is no terminal."""
+    if argument not in (None, "-"):
+        try:
+            argument.encode()
+        except UnicodeEncodeError:
+            raise UsageError("The prompt is not UTF-8. Convert it, with iconv for one.") from None
+        return argument
+    if sys.stdin is None or (argument is None and sys.stdin.isatty()):
+        raise UsageError('Give a prompt, as in `veil task "Fix the failing test"`, or - to read stdin.')
+    if sys.stdin.isatty():
+        err("Type the prompt, and end it with Ctrl-D.", "dim")
+    try:
+        data = sys.stdin.buffer.read(MAX_STDIN + 1)
+        if len(data) > MAX_STDIN:
+            raise UsageError("Stdin has more than 40 MB. Put it in a file for the agent to read.")
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").rstrip("\n")
+    except OSError as error:
+        raise UsageError(f"Stdin cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError("Stdin is not UTF-8 text. Convert it, or use --image for a picture.") from None
+
+
+def read_images(paths: Sequence[Path]) -> list[Image]:
+    if len(paths) > MAX_IMAGES:
+        raise UsageError(f"Give at most {MAX_IMAGES} images.")
+    return [read_image(path) for path in paths]
+
+
+def read_image(path: Path) -> Image:
+    from veil.tools.images import IMAGE_BYTES, encode
+
+    try:
+        with path.open("rb") as file:
+            return encode(file.read(IMAGE_BYTES + 1))
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read: {error.strerror}.") from None
+    except ToolError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def read_schema(path: Path | None) -> JsonObject | None:
+    from veil.settings.files import read_object
+
+    return None if path is None else read_object(path)

@@ -1,0 +1,131 @@
+"""The `veil` command: it finds the subcommand, and turns every expected failure into an exit status."""
+
+import atexit
+import io
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+from difflib import get_close_matches
+from importlib import import_module
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer.core import TyperGroup
+
+from veil.cli.options import SettingsFile, Trust, new_app
+from veil.cli.output import err, out
+from veil.cli.running import Interrupted, importing, stop_signals
+from veil.core.errors import NotFound, SettingsError, StoreError, UsageError, VeilError
+
+COMMANDS = {
+    "chat": "Talk with an agent.",
+    "task": "Have an agent do one job, and print its answer.",
+    "tasks": "List, show, resume and cancel tasks.",
+    "sessions": "List, search, fork, rewind, export and import sessions.",
+    "demo": "Watch a turn change engines. Needs no key and no network.",
+    "init": "Write a starter .veil folder.",
+    "trust": "Let this project's own settings apply in full.",
+    "doctor": "Check the settings and each provider, spending no tokens.",
+    "agents": "List the agents, or show one's prompt.",
+    "providers": "Show the providers, and clear their cooldowns.",
+    "usage": "Report tokens and cost by day, agent and provider.",
+}
+"""Each is the `app` of a module in `veil.cli.commands`, which is imported only to be run."""
+
+_FAILURES = (
+    (SettingsError, "settings", 2),
+    (NotFound, "not_found", 2),
+    (UsageError, "usage", 2),
+    (Interrupted, "interrupted", 130),
+    (StoreError, "store", 1),
+    (VeilError, "error", 1),
+)
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            near = get_close_matches(cmd_name, COMMANDS, 1)
+            ctx.fail(f"No such command {cmd_name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
+        with importing():
+            command = typer.main.get_command(import_module(f"veil.cli.commands.{cmd_name}").app)
+        command.help = command.help or COMMANDS[cmd_name]
+        return command
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+app = new_app(cls=_Commands, invoke_without_command=True)
+
+
+@app.callback()
+def _veil(
+    context: typer.Context,
+    settings: SettingsFile = None,
+    trust: Trust = False,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """One conversation, any engine."""
+    if version:
+        from importlib import metadata
+
+        out(f"veil {metadata.version('veil')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        out(context.get_help())
+
+
+def execute(arguments: list[str]) -> int:
+    """Run a command line, and return its exit status."""
+    try:
+        command = typer.main.get_command(app)
+        with command.make_context("veil", list(arguments)) as context:
+            command.invoke(context)
+    except typer.Exit as done:
+        return done.exit_code
+    except typer.TyperException as mistake:
+        where = getattr(mistake, "ctx", None)
+        hint = f" See `{where.command_path if where else 'veil'} --help`."
+        return _fail(UsageError(mistake.format_message() + hint), arguments)
+    except (KeyboardInterrupt, typer.Abort):
+        return _fail(Interrupted(), arguments)
+    except BrokenPipeError:  # Typer prints help by itself
+        return 0
+    except VeilError as error:
+        return _fail(error, arguments)
+    return 0
+
+
+def _fail(error: VeilError, arguments: list[str]) -> int:
+    kind, status = next((kind, status) for type, kind, status in _FAILURES if isinstance(error, type))
+    err(f"veil: {error}", "red")
+    # The flags are looked for here, since the mistake may be the very one that kept them from being parsed.
+    flags = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    if "--json" in flags or "--stream-json" in flags:
+        outcome = "interrupted" if isinstance(error, Interrupted) else "failed"
+        failure = {"kind": kind, "message": str(error)}
+        with suppress(VeilError):
+            out(json.dumps({"type": "error", "status": outcome, "error": failure}))
+    return status
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    for number in stop_signals():
+        signal.signal(number, signal.default_int_handler)
+    status = execute(sys.argv[1:])
+    # Everything is closed by now, and tearing down the imported modules would add a fifth to a short task.
+    atexit._run_exitfuncs()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)
