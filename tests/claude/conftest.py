@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from tests.support import configure
+from veil.app import open_runtime
 from veil.testing import ScriptedModel, script
 
 
@@ -22,8 +23,6 @@ def chat(model):
 
     @asynccontextmanager
     async def chat(id=None, *, mode="bypassPermissions", claude=None, fallback=(), tools=(), **settings):
-        from veil.app import open_runtime
-
         providers = {
             "claude": model.provider("claude-cli", **claude or {}),
             "other": model.provider("openai"),

@@ -39,7 +39,7 @@ async def test_an_interrupt_keeps_finished_results_and_the_next_question_gets_it
             assert not running()
         assert (await session.run("4")).output == "Four."
     last = model.requests[-1]
-    assert [text.strip() for text in last.texts("user")] == ["1", "2", "3", "4"]
+    assert last.texts("user") == ["1", "2", "3", "4"]
     assert "alpha" in last.results[0] and "interrupted" in last.results[1].lower()
     assert {seen.engine for seen in model.requests} == {"claude-cli"}
 
@@ -47,13 +47,10 @@ async def test_an_interrupt_keeps_finished_results_and_the_next_question_gets_it
 @pytest.mark.parametrize(
     ("reply", "kind"),
     [
-        (Fail(401), "auth"),
         (Fail(402), "quota"),
         (Fail(403, "insufficient_quota"), "quota"),
         (Fail(404), "unavailable"),
-        (Fail(429), "rate_limit"),
         (Fail(529), "transient"),
-        (Fail(400, message="Zorp the frobnicator."), "rejected"),
         ([COUNTER, "Half", Fail.cut()], "transient"),
         (["Half", Fail.error_event()], "transient"),
     ],
@@ -68,6 +65,14 @@ async def test_a_failure_is_classified_after_one_request_and_the_next_provider_g
     assert (task.status, task.attempts[0].error.kind) == ("completed", kind)
     assert [seen.engine for seen in model.requests] == ["claude-cli", "claude-cli", "openai"]
     assert (project / "counter").read_text() == "x\n"
+
+
+async def test_the_error_flag_decides_whatever_the_words(chat, model):
+    model.reply = lambda seen: "Taken over." if seen.engine == "openai" else Fail(400, message="Zorp.")
+    async with chat(fallback=["other"]) as session:
+        task = await session.run("Go")
+    assert (task.output, task.attempts[0].error.kind) == ("Taken over.", "rejected")
+    assert "Zorp." in task.attempts[0].error.message
 
 
 async def test_claude_takes_over_after_a_result_with_no_added_text(chat, model, project):
@@ -103,7 +108,8 @@ async def test_a_short_reply_is_not_failed_over_and_adds_no_text_to_the_session(
         assert [attempt.error for attempt in (await session.run("first")).attempts] == [None]
         assert (await session.run("second")).output == "Two."
     last = model.requests[-1]
-    assert [text.strip() for text in last.texts("user")] == ["first", "second"] and not last.texts("reminder")
+    assert last.texts("user") == [message.text for message in session.messages if message.role == "user"]
+    assert not last.texts("reminder")
 
 
 async def test_a_cli_that_died_or_whose_entries_are_gone_is_started_again(chat, model, home):

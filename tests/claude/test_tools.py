@@ -1,14 +1,16 @@
 """Claude's native tools and Veil's, behind the one gate."""
 
+import asyncio
 import base64
 import json
 
 import pytest
 
-from tests.claude.support import PIXEL
-from veil.core.asking import Decision
+from tests.claude.support import PIXEL, running
+from veil.core.asking import Decision, Postponed
 from veil.core.tasks import TurnOptions
 from veil.testing import Call, script
+from veil.tools.function import Arguments, tool
 
 
 def stored(session):
@@ -84,8 +86,8 @@ async def test_the_gate_judges_the_file_that_the_cli_would_open(chat, model, pro
     user = User("deny")
     async with chat(mode="default") as session:
         task = await session.run("Go", asker=user)
-    assert len(task.denied) == len(user.asked) >= len(calls)
-    assert all("Not that." in text for text in model.requests[-1].results[: len(calls)])
+    assert len(task.denied) == len(user.asked) == len(calls)
+    assert sum("Not that." in text for text in model.requests[-1].results) == len(calls)
     assert not any(
         "private words" in text or "private.txt\n" in f"{text}\n" for text in model.requests[-1].results
     )
@@ -165,3 +167,50 @@ async def test_steering_joins_the_next_step_and_a_limit_stops_the_one_after(chat
         task = await session.run("Go", TurnOptions(max_steps=2))
     assert task.status == "limit"
     assert [json.dumps(seen.body).count("Turn left.") for seen in model.requests] == [0, 1]
+
+
+async def test_a_call_that_repeats_an_id_is_not_lost(chat, model):
+    model.reply = script(*(Call("bash", command=f"echo {word}").with_id("call_0") for word in "ab"), "Done.")
+    async with chat() as session:
+        assert (await session.run("Go")).output == "Done."
+    assert [text.strip() for text in model.requests[-1].results] == ["a", "b"]
+
+
+async def test_the_native_search_asks_the_same_api_and_counts_as_no_step(chat, model):
+    def search(seen):
+        assert seen.offered("web_search") == "WebSearch"
+        return Call("web_search", query="kelp")
+
+    model.reply = script(search, "Kelp is an alga.", "Done.")
+    async with chat() as session:
+        task = await session.run("Go")
+    ((call, result),) = stored(session)
+    assert (task.output, task.steps) == ("Done.", 2)
+    assert (call.name, call.arguments) == ("web_search", {"query": "kelp"}) and "alga" in result.text
+
+
+async def test_an_approval_that_must_wait_stops_the_cli_before_its_tool_runs(chat, model, project):
+    class Away(User):
+        async def approve(self, approval):
+            raise Postponed(approval)
+
+    model.reply = script(Call("write_file", path="marker", content="x"))
+    async with chat(mode="default") as session:
+        assert (await session.run("Go", asker=Away(""))).status == "waiting"
+        assert not running()
+    assert len(model.requests) == 1 and not (project / "marker").exists()
+
+
+async def test_calls_that_change_nothing_run_side_by_side(chat, model):
+    both = asyncio.Barrier(2)
+
+    @tool(Arguments, "internal", parallel=True)
+    async def meet(arguments, context):
+        """Wait for the other call."""
+        await asyncio.wait_for(both.wait(), 60)
+        return "met"
+
+    model.reply = script([Call("meet"), Call("meet")], "Done.")
+    async with chat(tools=[meet]) as session:
+        await session.run("Go")
+    assert model.requests[-1].results == ["met", "met"]

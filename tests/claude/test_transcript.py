@@ -58,7 +58,7 @@ def assert_whole(history, seen):
         assert result.text in text
     for role in ("user", "assistant"):
         said = [message.text for message in history if message.role == role and message.text.strip()]
-        assert [text.strip() for text in seen.texts(role)] == said
+        assert seen.texts(role) == said
 
 
 @settings(max_examples=60)

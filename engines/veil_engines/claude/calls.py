@@ -16,7 +16,7 @@ from veil_engines.claude.toolset import PREFIX, QUESTION, TWINS, stored
 
 
 class Diverged(Exception):
-    """The CLI holds a result that the gate has replaced, so it must start again from the store."""
+    """The CLI would show the model something other than what is stored, so it must start again."""
 
 
 @dataclass(slots=True)
@@ -54,6 +54,9 @@ class Calls:
     def committed(self, calls: list[ToolCall]) -> None:
         """These calls are in the store, so they may run."""
         for call in calls:
+            # Some gateways number their calls from zero in each reply. The CLI drops such a repeat.
+            self._diverged |= call.id in self._link.call_ids
+            self._link.call_ids.add(call.id)
             self._open[call.id] = _Open(call)
             self._committed[call.id].set()
 

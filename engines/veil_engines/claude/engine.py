@@ -11,10 +11,11 @@ import anyio
 from veil.core.engine import Brief, Capabilities, Finding, ForeignSession, Site, Stop, Turn
 from veil.core.errors import sole
 from veil.core.events import Bound
-from veil.core.messages import JsonObject, Message
+from veil.core.messages import JsonObject, Message, Notice
 from veil.settings.providers import ClaudeProvider
 from veil_engines.claude import doctor, sessions, transcript
 from veil_engines.claude.calls import Diverged
+from veil_engines.claude.launch import EFFORTS
 from veil_engines.claude.link import Link, open_link
 from veil_engines.claude.run import Run
 from veil_engines.claude.toolset import Toolset
@@ -122,17 +123,17 @@ class ClaudeEngine:
     async def _start(self, turn: Turn, brief: Brief, stack: AsyncExitStack) -> tuple[Link, Run]:
         """Start the CLI on its own entries and what it has not seen, or else on the whole history."""
         tools = Toolset(brief.tools, native=self._settings.native_tools)
+        if brief.effort and brief.effort not in EFFORTS:
+            advice = f"Use one of {', '.join(EFFORTS)}."
+            await turn.emit(Notice("warning", f"Claude Code ignores the effort {brief.effort!r}. {advice}"))
         binding = turn.binding
         journal = await turn.journal() if binding else ()
         tip = transcript.tip(journal)
         if binding and tip and tip == binding.state.get("tip") and transcript.whole(journal):
             session_id, added = binding.external_id, transcript.compose(turn.unseen(), tools, tip)
         else:
-            session_id, journal, added = (
-                str(uuid.uuid4()),
-                (),
-                transcript.compose(turn.history(), tools, None),
-            )
+            session_id, journal = str(uuid.uuid4()), ()
+            added = transcript.compose(turn.history(), tools, None)
         link = await stack.enter_async_context(
             open_link(self._settings, self._site, brief, tools, session_id, [*journal, *added])
         )

@@ -15,6 +15,8 @@ from veil_engines.claude.toolset import SERVER
 FOREVER = 2_000_000
 """Seconds that a hook or a tool may take: just under the longest timer that the CLI can set."""
 
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
+
 # Seen in Claude Code 2.1.358.
 _SWITCHES = {
     "CLAUDE_CODE_ENTRYPOINT": "sdk-py",

@@ -32,6 +32,8 @@ class Link:
     process: Process
     client: "ClaudeSDKClient"
     inbox: Inbox
+    call_ids: set[str]
+    """Of the calls in its transcript."""
     account: JsonObject | None = None
     """Who pays, as the CLI describes it once connected. It holds no token."""
     context_window: int | None = None
@@ -104,7 +106,7 @@ async def open_link(
             if entries:
                 argv += transcript.resume(folder, session_id, entries)
             # The client is left after the process has ended, so that the CLI never sees a hook fail.
-            sdk = await stack.enter_async_context(AsyncExitStack())
+            last = await stack.enter_async_context(AsyncExitStack())
             process = await stack.enter_async_context(
                 site.children.spawn(argv, cwd=site.cwd, env=launch.environment(settings, folder))
             )
@@ -114,13 +116,6 @@ async def open_link(
 
         assert process.stdin is not None and process.stdout is not None
         inbox = Inbox()
-        link = Link(
-            binary,
-            tools,
-            session_id,
-            process,
-            client.create(process.stdin, process.stdout, tools, inbox),
-            inbox,
-        )
-        sdk.push_async_callback(link.client.disconnect)
-        yield link
+        sdk = client.create(process.stdin, process.stdout, tools, inbox)
+        last.push_async_callback(sdk.disconnect)
+        yield Link(binary, tools, session_id, process, sdk, inbox, transcript.call_ids(entries))

@@ -188,6 +188,8 @@ class Reader:
                 self._broken = reply.reason is None
                 if step.calls:
                     self._require_whole()
+                if len({call.id for call in step.calls}) < len(step.calls):
+                    raise EngineError("transient", "The model gave two calls the same id.")
                 if not self._broken:
                     yield step
                     yield from reply.early

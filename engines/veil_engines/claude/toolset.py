@@ -35,6 +35,8 @@ class Twin:
         arguments = {ours: given[theirs] for theirs, ours in self.spellings.items() if theirs in given}
         if self.native == "Grep":
             arguments.setdefault("output_mode", "files_with_matches")
+            if arguments.get("limit") == 0:  # which asks for no limit, and gets Veil's
+                del arguments["limit"]
             if around := [given[flag] for flag in ("-C", "-A", "-B") if isinstance(given.get(flag), int)]:
                 arguments.setdefault("context", max(around))
         if self.native == "Glob":

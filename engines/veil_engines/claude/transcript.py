@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from veil.core.messages import Image, JsonObject, Message, Text, ToolCall, ToolResult
+from veil_engines.claude.blocks import said
 from veil_engines.claude.toolset import Toolset
 
 # Bookkeeping that no request depends on. The first two repeat each prompt in full.
@@ -70,12 +71,23 @@ def whole(entries: Sequence[JsonObject]) -> bool:
     return all(entry.get("parentUuid") in known for entry in entries)
 
 
+def call_ids(entries: Iterable[JsonObject]) -> set[str]:
+    replies = (
+        entry.get("message", {}).get("content") for entry in entries if entry.get("type") == "assistant"
+    )
+    return {part.id for reply in replies for part in said(reply) if isinstance(part, ToolCall)}
+
+
 def compose(messages: Iterable[Message], tools: Toolset, parent: str | None) -> list[JsonObject]:
     """The entries that add `messages` to a transcript after the entry `parent`."""
     entries: list[JsonObject] = []
     now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     for message in messages:
         if not (blocks := content(message, tools)):
+            continue
+        if message.role != "assistant" and entries and entries[-1]["type"] == "user":
+            # The CLI would merge the two itself, and add a line break to the first.
+            entries[-1]["message"]["content"] += blocks
             continue
         own = uuid.uuid4()
         body: JsonObject = {"role": "user", "content": blocks}
