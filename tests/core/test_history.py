@@ -103,6 +103,12 @@ def test_a_reply_that_broke_off_counts_only_if_the_user_answered_it():
         "the reply that broke off",
     ]
     assert History(reader).view(numbered(*stored, user_message("no")))[1].text == "half"
+    late = numbered(
+        stored[0], said(ToolCall("a", "bash", {})), user_message("on"), stored[1], result("a", "")
+    )
+    growing = History(reader)
+    growing.view(late)
+    assert growing.view(numbered(*late, user_message("no")))[-2].text == "half"
 
 
 def test_a_summary_keeps_the_open_request_word_for_word():

@@ -46,7 +46,7 @@ async def test_a_new_key_is_not_held_to_the_old_one_s_cooldown(chain, monkeypatc
 
 async def test_a_passing_failure_is_retried_and_runs_no_tool_again(chain):
     again = Fail(500, retry_after=0)
-    a, _ = chain([COUNT, again, again, again], ["Done."])
+    a, _ = chain([COUNT, again, again, again], ["Done."], a={"max_retries": 2})
     task, _ = await run()
     assert kinds(task) == [("a", "transient"), ("b", None)] and len(a.requests) == 4 and counter() == 1
 

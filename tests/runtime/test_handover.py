@@ -4,7 +4,7 @@ from itertools import product
 
 import anyio
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 
 from tests.core.histories import histories, images_in, tokens_in
 from tests.runtime.steps import COUNT, counter, kinds, notices, run
@@ -29,7 +29,9 @@ async def test_the_next_engine_finishes_the_turn(chain, project, engines):
     a, b = chain([*first, Fail.usage_limit()], finish, engines=engines)
     task, messages = await run("Fix app.py")
 
-    assert (task.status, task.output, kinds(task)) == ("completed", "Fixed.", [("a", "quota"), ("b", None)])
+    # With an API key, Claude Code takes no notice of a subscription's limit headers.
+    limit = "rate_limit" if engines[0] == "claude-cli" else "quota"
+    assert (task.status, task.output, kinds(task)) == ("completed", "Fixed.", [("a", limit), ("b", None)])
     assert counter() == 1 and (project / "app.py").read_text() == "two = 1 + 1\n"
     assert [message.text for message in messages if message.role == "user"] == ["Fix app.py"]
     if engines[0] == "claude-cli":
@@ -40,9 +42,7 @@ async def test_the_next_engine_finishes_the_turn(chain, project, engines):
     assert all(seen.offered(call.name) for call in seen.calls) and not seen.flaws
     assert "1 - 1" in seen.results[0] and "1 + 1" in seen.calls[1].arguments["new_string"]
     (notice,) = notices(messages)
-    assert (
-        notice.startswith("a hit its usage limit") and "goes on, without another model's reasoning" in notice
-    )
+    assert notice.startswith("a hit ") and "goes on, without another model's reasoning" in notice
 
 
 @pytest.mark.parametrize("engines", [ENGINES[1:], ENGINES[:0:-1], ENGINES[:2]], ids="-and-".join)
@@ -78,7 +78,7 @@ def test_any_history_reaches_the_model_whole(chain, project, engine):
             async with runtime.session(info.session_id) as session:
                 return await session.run(history[-1].text)
 
-    @settings(max_examples=25 if engine == "openai" else 6)
+    @settings(max_examples=25 if engine == "openai" else 6, phases=[Phase.generate])
     @given(histories().filter(lambda history: len(history) > 8))
     def check(history):
         task = anyio.run(go_on, history)

@@ -131,7 +131,7 @@ async def test_a_history_is_fitted_before_a_hand_over_and_compact_works(chain, e
         [*big, Fail(402)],
         lambda seen: "In short." if is_summary_request(seen) else "Done.",
         engines=["openai", engine],
-        b={"context_window": 40_000},
+        b={"context_window": 30_000},
     )
     async with open_runtime() as runtime, runtime.session() as session:
         assert (await session.run("Count")).output == "Done."

@@ -89,7 +89,9 @@ class History:
         fresh = [message for message in stored[self._read :] if message.role != "note"]
         results = _pair(fresh)
         # Nothing that comes later can change how these read.
-        final = bool(fresh) and fresh[-1].role != "assistant" and None not in results.values()
+        spoken = next((message for message in reversed(fresh) if message.role != "tool"), None)
+        in_progress = spoken is None or spoken.partial or fresh[-1].role == "assistant"
+        final = not in_progress and None not in results.values()
         ids = self._ids if final else set(self._ids)
         added = list(self._arrange(fresh, results, ids))
         if added and not self._settled and added[0].role != "user":
@@ -113,7 +115,7 @@ class History:
         step: Message | None = None
         answers: list[Message] = []
         for index, stored in enumerate(messages):
-            superseded = stored.partial and [m.role for m in messages[index + 1 : index + 2]] != ["user"]
+            superseded = stored.partial and _next_speaker(messages, index) != "user"
             message, own_answers = self._adapt(stored, index, results, ids)
             if stored.role != "tool" and (not message.parts or (superseded and not own_answers)):
                 continue
@@ -165,6 +167,11 @@ class History:
         if result.call_id != call.id:
             result = replace(result, call_id=call.id)
         return stored if result is stored.parts[0] else replace(stored, parts=(result,))
+
+
+def _next_speaker(messages: Sequence[Message], index: int) -> str | None:
+    roles = (messages[later].role for later in range(index + 1, len(messages)))
+    return next((role for role in roles if role != "tool"), None)
 
 
 def _same_step(step: Message, message: Message) -> bool:
