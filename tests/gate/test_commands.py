@@ -136,6 +136,8 @@ def test_nothing_hides_a_denied_command(policy, mode):
             "bash <<< 'touch x'",
             "source <(echo touch x)",
             "git $ACTION",
+            "git pu$REST",
+            "git p*",
             "echo push | xargs git",
         ],
         allow=[
@@ -143,6 +145,8 @@ def test_nothing_hides_a_denied_command(policy, mode):
             "command -v touch",
             "sudo grep touch x",
             "git log $RANGE",
+            "git *.py",
+            "git show-$KIND",
             "git commit -m push",
             "bash build.sh",
             "bash -c 'ls'",
@@ -232,6 +236,15 @@ def test_commands_past_the_limits_are_asked_about(policy):
         "env -a b " * 5000 + "git",
     ]
     assert set(actions(guarded, commands).values()) == {"ask"}
+    assert set(actions(policy("bypassPermissions"), commands[:4]).values()) == {"ask"}
+
+
+def test_a_hooks_script_may_be_run_but_not_changed(policy):
+    expect(
+        policy("bypassPermissions", hooks={"Stop": ["./check.sh"]}),
+        allow=["./check.sh", "bash check.sh", "cat check.sh"],
+        ask=["echo exit > check.sh", "mv check.sh old", "chmod -x ./check.sh", "perl -i -pe s/a/b/ check.sh"],
+    )
 
 
 FRAGMENTS = [

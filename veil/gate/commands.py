@@ -28,6 +28,7 @@ _READERS = frozenset(
 _WRITERS = frozenset("chmod chown cp dd install ln mkdir mv rm rmdir shred tee touch truncate unlink".split())
 _WITH_SUBCOMMANDS = frozenset({"git", "cargo", "go", "make", "npm", "pnpm", "yarn"})
 _EXCLUDING = frozenset({"--exclude", "--exclude-dir", "--ignore", "-name", "-path"})
+_INTERPRETER = re.compile(r"(ba|z)?sh|source|python[\d.]*|pytest|node|ruby|perl")
 _TIMER = re.compile(r"^(time|timeout [\d.]+[smh]?) ")
 _MOST_FOLDERS = 16
 _MOST_MATCHES = 1000
@@ -39,6 +40,8 @@ def judge(policy: "Policy", spec: ToolSpec, source: str) -> Iterator[Ruling]:
     script = parse(source)
     folders = _folders(script, policy.cwd)
     yield from _restrictions(policy, spec, source, script)
+    if script.too_big and policy.sandbox.mode == "off":
+        yield Ruling("ask", f"Veil cannot check this command: {script.doubt}. Split it, or use write_file.")
     for command in script.commands:
         yield from _named_files(policy, command, folders)
 
@@ -72,15 +75,18 @@ def _restrictions(policy: "Policy", spec: ToolSpec, source: str, script: Script)
     for rule, ruling in policy.restrictions(spec):
         if any(map(rule.matches_text, texts)):
             yield ruling
-        elif script.doubt or any(map(rule.might_match, starts)):
+        elif script.doubt or any(rule.might_match(*start) for start in starts):
             why = script.doubt or "an argument is computed"
             yield Ruling("ask", f"Veil cannot check this command against the rule {rule.text}: {why}.")
 
 
-def _known_start(words: Words) -> str | None:
-    """The words before the first that is computed, if one is."""
-    unknown = next((index for index, word in enumerate(words) if not word.known), None)
-    return None if unknown is None else Command(words[:unknown]).text
+def _known_start(words: Words) -> tuple[str, str] | None:
+    """The words before the first that is computed, if one is, and a glob for what that may become."""
+    for index, word in enumerate(words):
+        if not word.known:
+            shape = word.text if word.is_glob else re.split(r"[^\w./-]", word.text)[0] + "*"
+            return Command(words[:index]).text, shape
+    return None
 
 
 def _permissions(
@@ -155,7 +161,8 @@ def _named_files(policy: "Policy", command: Command, folders: Sequence[str | Non
         text = re.sub(r"^(-*[\w-]+=)?@?", "", word.text)
         if text[:1] in ("", "-") or word.text.startswith("--exclude") or before.text in _EXCLUDING:
             continue
-        only_read = name in _READERS or (copies and word is not words[-1])
+        is_script = word is words[1] and _INTERPRETER.fullmatch(name) is not None
+        only_read = name in _READERS or is_script or (copies and word is not words[-1])
         for location in _locations(word._replace(text=text), folders):
             if writes and not only_read:
                 yield policy.restrict_file(_WRITE, location)

@@ -105,10 +105,13 @@ class Rule:
         """`git *` also matches a bare `git`."""
         return bool(self._text.match(text) or self._text.match(f"{text} "))
 
-    def might_match(self, start: str) -> bool:
-        """Whether a command that begins with these words could match, whatever words follow."""
-        fixed = (self.pattern or "").partition("*")[0]
-        return fixed.startswith(f"{start} ") or ("*" in (self.pattern or "") and start.startswith(fixed))
+    def might_match(self, start: str, shape: str) -> bool:
+        """Whether it could match a command of these words, one that fits the glob `shape`, and any more."""
+        fixed, star, _ = (self.pattern or "").partition("*")
+        if not fixed.startswith(f"{start} "):
+            return bool(star) and start.startswith(fixed)
+        word, space, _ = fixed[len(start) + 1 :].partition(" ")
+        return bool(star and not space) or fnmatch.fnmatchcase(word, shape)
 
     def matches_url(self, url: str) -> bool:
         """A restriction on a host covers its subdomains. A permission does not."""

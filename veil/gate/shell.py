@@ -19,7 +19,6 @@ DEEPEST_NODE = 100
 DEEPEST = 8
 """Scripts within scripts, as with `bash -c`."""
 
-_TOO_BIG = "it is too long or too deeply nested"
 _PLAIN = frozenset(
     """program list pipeline subshell compound_statement negated_command redirected_statement comment
     command command_name command_substitution process_substitution if_statement elif_clause else_clause
@@ -45,6 +44,7 @@ class Script:
     """Why it may run more than `commands`."""
     caveat: str | None = None
     """Why one of `commands` may do something other than what a rule that allows it has in mind."""
+    too_big: bool = False
     size: int = 0
     """The nodes of syntax read so far."""
 
@@ -57,12 +57,14 @@ def _parser() -> Parser:
 def parse(source: str) -> Script:
     script = Script()
     _read(source, script, 0)
+    if script.too_big:
+        script.doubt = "it is too long or too deeply nested"
     return script
 
 
 def _read(source: str, script: Script, depth: int) -> None:
     if len(source) > LONGEST or depth > DEEPEST:
-        script.doubt = _TOO_BIG
+        script.too_big = True
         return
     # tree-sitter-bash 0.25 splits words at these, and bash does not.
     if re.search(r"[\x00-\x08\x0b-\x1f]|\S\\\n\S|(^|\s)\\[ \t]", source):
@@ -75,7 +77,7 @@ def _read(source: str, script: Script, depth: int) -> None:
         node, level = stack.pop()
         script.size += 1
         if script.size + node.named_child_count > MOST_NODES or level > DEEPEST_NODE:
-            script.doubt = _TOO_BIG
+            script.too_big = True
             return
         _assess(node, script)
         _visit(node, script, depth)
