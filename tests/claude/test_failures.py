@@ -84,13 +84,22 @@ async def test_claude_takes_over_after_a_result_with_no_added_text(chat, model, 
     assert [item.kind for item in model.requests[-1].items] == ["user", "call", "result"]
 
 
-async def test_a_subscriptions_reset_time_is_passed_on(chat, model, login, home):
-    model.reply = script(Fail.usage_limit(50_000))
-    async with chat(claude=login) as session:
-        await session.run("Go")
+@pytest.mark.parametrize(
+    ("subscribed", "reply", "kind"),
+    [
+        (True, Fail.usage_limit(9000), "quota"),
+        (False, Fail.usage_limit(9000), "quota"),
+        (False, Fail(429, retry_after=9000), "rate_limit"),
+    ],
+)
+async def test_a_stated_reset_time_is_passed_on(chat, model, login, home, subscribed, reply, kind):
+    model.reply = script(reply)
+    async with chat(claude=login if subscribed else {"env": login["env"]}) as session:
+        assert (await session.run("Go")).attempts[0].error.kind == kind
+    assert len(model.requests) == 1
     with closing(sqlite3.connect(home / ".veil" / "veil.db")) as database:
         ((until,),) = database.execute("select until from cooldowns")
-    assert until == pytest.approx(time.time() + 50_000, abs=600)
+    assert until == pytest.approx(time.time() + 9000, abs=600)
 
 
 async def test_pings_are_no_sign_of_life_but_a_slow_tool_is(chat, model):

@@ -64,6 +64,16 @@ RUN = [
 ]
 
 
+RETRY = {
+    "type": "system",
+    "subtype": "api_retry",
+    "retry_delay_ms": 5000,
+    "error_status": 429,
+    "error": "rate_limit",
+    "usage_limit": {"rate_limit_type": "five_hour", "resets_at": 5},
+}
+
+
 def read(frames, resumed=False):
     reader = Reader("claude", resumed=resumed)
     for frame in frames:
@@ -131,7 +141,7 @@ JUNK = st.recursive(
 @settings(max_examples=250)
 @given(st.randoms(use_true_random=True), st.lists(JUNK, max_size=8), st.integers(0, 3))
 def test_damaged_frames_give_well_formed_events_or_a_classified_error(random, junk, moves):
-    frames = copy.deepcopy(RUN)
+    frames = copy.deepcopy(RUN if moves % 2 else [*RUN[:-1], RETRY])
     for value in junk:
         holder, key = random.choice([place for frame in frames for place in places(frame)])
         if value is None:

@@ -1,6 +1,7 @@
 """What a failed result of Claude Code means for failover. Flags decide, never the wording."""
 
 import shlex
+import time
 
 from veil.core.errors import EngineError, ErrorKind
 from veil.core.messages import JsonObject
@@ -29,6 +30,28 @@ def _word(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def _time(value: object) -> float | None:
+    return value if isinstance(value, int | float) and 0 < value < 1e11 else None
+
+
+def limit_name(kind: object) -> str:
+    return f"Claude's {kind.replace('_', '-')} limit" if isinstance(kind, str) else "Claude's usage limit"
+
+
+def announced(retry: JsonObject) -> EngineError:
+    """The failure behind the CLI's word that it will try again. It does not quote the server there."""
+    status = given if isinstance(given := retry.get("error_status"), int) else None
+    delay = _time(retry.get("retry_delay_ms")) or 0
+    # A shorter delay is the CLI's own first backoff, not the server's Retry-After.
+    due = time.time() + delay / 1000 if delay >= 1000 else None
+    if isinstance(limit := retry.get("usage_limit"), dict):
+        text = f"{limit_name(limit.get('rate_limit_type'))} is reached."
+        return EngineError("quota", text, retry_at=_time(limit.get("resets_at")) or due)
+    cause = (_word(retry.get("error")) or "unknown").replace("_", " ")
+    text = f"The API answered HTTP {status} ({cause})." if status else "The API cannot be reached."
+    return EngineError(classify(status), text, retry_at=due)
+
+
 def failure(result: JsonObject, flag: str | None, limit: JsonObject | None, binary: str) -> EngineError:
     """`flag` is the `error` of the CLI's last message, and `limit` a usage limit that it reported as hit."""
     status = given if isinstance(given := result.get("api_error_status"), int) else None
@@ -36,8 +59,7 @@ def failure(result: JsonObject, flag: str | None, limit: JsonObject | None, bina
     text = _word(result.get("result")) or ("; ".join(map(str, errors)) if isinstance(errors, list) else "")
     text = text.strip()[:2000] or "Claude Code reported a failure and gave no reason."
     if limit is not None and (status == 429 or flag == "rate_limit"):
-        resets = limit.get("resetsAt")
-        return EngineError("quota", text, retry_at=resets if isinstance(resets, int | float) else None)
+        return EngineError("quota", text, retry_at=_time(limit.get("resetsAt")))
     if flag == "authentication_failed" and status is None:
         return EngineError("auth", no_login(binary))
     kind = classify(status, _word(result.get("api_error_type")))

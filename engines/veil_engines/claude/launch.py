@@ -26,6 +26,8 @@ _SWITCHES = {
     "CLAUDE_CODE_DISABLE_REFUSAL_RETRY": "1",
     "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
     "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+    # The CLI tells when a 429 ends only by announcing that it will wait for it. Veil stops it right there.
+    "CLAUDE_CODE_RETRY_WATCHDOG": "1",
     # Veil's prompt has these layers. Attachments would also show files that did not pass the gate.
     "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",

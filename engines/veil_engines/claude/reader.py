@@ -11,7 +11,7 @@ from veil.core.events import ReasoningDelta, Said, TextDelta
 from veil.core.messages import JsonObject, Notice, Text, ToolCall, ToolResult
 from veil.core.usage import Usage
 from veil_engines.claude import blocks, transcript
-from veil_engines.claude.failures import failure
+from veil_engines.claude.failures import announced, failure, limit_name
 
 _CUT_SHORT: dict[str, Stop] = {
     "max_tokens": "length",
@@ -117,8 +117,7 @@ def _cost(by_model: object) -> float | None:
 
 
 def _limit_text(info: JsonObject) -> str:
-    kind, used = info.get("rateLimitType"), info.get("utilization")
-    name = f"Claude's {kind.replace('_', '-')} limit" if isinstance(kind, str) else "Claude's usage limit"
+    name, used = limit_name(info.get("rateLimitType")), info.get("utilization")
     if info.get("status") == "rejected":
         return f"{name} is reached."
     return (
@@ -217,7 +216,7 @@ class Reader:
             case {"subtype": "compact_boundary"}:
                 yield Notice("compaction", "Claude Code compacted the conversation.")
             case {"subtype": "api_retry"}:
-                yield Notice("retry", "Claude Code is trying its request again.")
+                raise announced(frame)
             case {"subtype": "informational", "content": str(text)} | {
                 "subtype": "notification",
                 "text": str(text),
