@@ -64,11 +64,19 @@ async def open_runtime(
             ) from error
         children = Children(presence)
         stack.callback(children.close)
+        observers = []
+        if config.settings.telemetry.on:
+            from veil.runtime.tracing import tracing
+
+            observers.append(
+                stack.enter_context(tracing(config.expand(config.settings.telemetry, "telemetry")))
+            )
         database = await stack.enter_async_context(open_database(url))
         try:
             async with anyio.create_task_group() as group:
                 host = Host(database, Holder.of(presence), children, group, _engine_for)
                 runtime = Runtime(host, config, place, tools, tell)
+                runtime.observers += observers
                 try:
                     yield runtime
                 finally:

@@ -29,9 +29,7 @@ async def test_the_next_engine_finishes_the_turn(chain, project, engines):
     a, b = chain([*first, Fail.usage_limit()], finish, engines=engines)
     task, messages = await run("Fix app.py")
 
-    # With an API key, Claude Code takes no notice of a subscription's limit headers.
-    limit = "rate_limit" if engines[0] == "claude-cli" else "quota"
-    assert (task.status, task.output, kinds(task)) == ("completed", "Fixed.", [("a", limit), ("b", None)])
+    assert (task.status, task.output, kinds(task)) == ("completed", "Fixed.", [("a", "quota"), ("b", None)])
     assert counter() == 1 and (project / "app.py").read_text() == "two = 1 + 1\n"
     assert [message.text for message in messages if message.role == "user"] == ["Fix app.py"]
     if engines[0] == "claude-cli":
@@ -42,7 +40,9 @@ async def test_the_next_engine_finishes_the_turn(chain, project, engines):
     assert all(seen.offered(call.name) for call in seen.calls) and not seen.flaws
     assert "1 - 1" in seen.results[0] and "1 + 1" in seen.calls[1].arguments["new_string"]
     (notice,) = notices(messages)
-    assert notice.startswith("a hit ") and "goes on, without another model's reasoning" in notice
+    assert (
+        notice.startswith("a hit its usage limit") and "goes on, without another model's reasoning" in notice
+    )
 
 
 @pytest.mark.parametrize("engines", [ENGINES[1:], ENGINES[:0:-1], ENGINES[:2]], ids="-and-".join)

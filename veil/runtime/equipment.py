@@ -35,7 +35,8 @@ class Equipment:
         self._host, self._ledger, self._tools = host, ledger, tools
         self._toolbox: tuple[Toolbox, Release] | None = None
         self._memory: str | None = None
-        self._grants: set[str] = set()
+        self._grants = {tool.spec.name for tool in tools}
+        """A program that hands over a tool has approved it."""
         self._warned: set[str] = set()
 
     def agent(self) -> Agent:

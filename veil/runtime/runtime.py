@@ -50,6 +50,8 @@ class Runtime:
         """What every agent gets besides the built-in tools."""
         self.sessions, self.tasks = Archive(host), Roster(host)
         self.open_sessions: list[Session] = []
+        self.observers: list[Callable[[], Listener]] = []
+        """Each makes a listener for every session that opens."""
         self._tell, self._told = tell, set[str]()
         self._configurations = {place: (config, time.monotonic())}
         self._loading = anyio.Lock(fast_acquire=True)
@@ -96,6 +98,8 @@ class Runtime:
         equipment = Equipment(self.host, config, ledger, self.tools)
         session = Session(self.host, ledger, equipment, place, id is not None, self.open_sessions.remove)
         await session.refresh()
+        for observer in self.observers:
+            session.subscribe(observer())
         self.open_sessions.append(session)
         return session
 

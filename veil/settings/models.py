@@ -45,6 +45,20 @@ class Budget(Section):
     on_exhaustion: Literal["stop", "wait"] = "stop"
 
 
+class Telemetry(Section):
+    """OpenTelemetry traces."""
+
+    enabled: bool | None = Field(default=None, description="Without this, it is on if `endpoint` is set.")
+    endpoint: str | None = Field(default=None, description="An OTLP/HTTP collector's address.")
+    capture_content: bool = Field(
+        default=False, description="Put prompts, answers, and tools' arguments and results in the spans."
+    )
+
+    @property
+    def on(self) -> bool:
+        return bool(self.endpoint) if self.enabled is None else self.enabled
+
+
 class Settings(Section):
     """The layers of settings, merged."""
 
@@ -61,4 +75,5 @@ class Settings(Section):
     budget: Budget = Budget()
     compaction: Compaction = Compaction()
     web: Web = Web()
+    telemetry: Telemetry = Telemetry()
     database_url: str | None = Field(default=None, repr=False)

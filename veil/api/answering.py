@@ -1,0 +1,59 @@
+"""A program's callbacks as the one who answers for a turn, and a task's answer as a pydantic model."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from veil.core.asking import Approval, Decision, Question
+from veil.core.encoding import dumps
+from veil.core.errors import ToolError, VeilError
+from veil.core.tasks import Task
+
+M = TypeVar("M", bound=BaseModel)
+OnApproval = Callable[[Approval], bool | Decision | Awaitable[bool | Decision]]
+OnQuestion = Callable[[Question], str | Awaitable[str]]
+
+
+class NoAnswer(VeilError):
+    """The task did not end with a valid answer. `task` says how it did end."""
+
+    def __init__(self, task: Task, message: str) -> None:
+        super().__init__(message)
+        self.task = task
+
+
+@dataclass(frozen=True, slots=True)
+class Callbacks:
+    """An `Asker`."""
+
+    on_approval: OnApproval | None
+    on_question: OnQuestion | None
+
+    async def approve(self, approval: Approval) -> Decision:
+        if self.on_approval is None:
+            return Decision("deny", "Nobody is here to approve it.")
+        answer = self.on_approval(approval)
+        answer = await answer if inspect.isawaitable(answer) else answer
+        if isinstance(answer, Decision) and answer.answer in ("once", "session", "deny"):
+            return answer
+        if isinstance(answer, bool):
+            return Decision("once" if answer else "deny")
+        raise TypeError(f"on_approval must return True, False or a Decision, not {answer!r}.")
+
+    async def ask(self, question: Question) -> str:
+        if self.on_question is None:
+            raise ToolError("Nobody is there to answer. Use your best judgement, and say what you assumed.")
+        answer = self.on_question(question)
+        return await answer if inspect.isawaitable(answer) else answer
+
+
+def as_model(model: type[M], task: Task) -> M:
+    if task.status != "completed":
+        raise NoAnswer(task, task.error.message if task.error else f"The task is {task.status}.")
+    try:
+        return model.model_validate_json(dumps(task.output))
+    except ValidationError as error:  # a validator can ask for more than a schema can say
+        raise NoAnswer(task, str(error)) from error

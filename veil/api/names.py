@@ -1,0 +1,75 @@
+"""Everything that `import veil` offers. A name that is added here must be kept for good."""
+
+from veil.api.answering import NoAnswer
+from veil.api.runtime import Runtime, open_runtime
+from veil.api.session import Session, Stream
+from veil.core.asking import Approval, Decision, Question
+from veil.core.errors import (
+    NotFound,
+    SessionBusy,
+    SettingsError,
+    StoreError,
+    ToolError,
+    UsageError,
+    VeilError,
+)
+from veil.core.events import (
+    AttemptStarted,
+    Event,
+    ReasoningDelta,
+    Recorded,
+    Sleeping,
+    TextDelta,
+    ToolFinished,
+    ToolStarted,
+    TurnEnded,
+    TurnStarted,
+    Used,
+)
+from veil.core.messages import Image, Message, Notice, Reasoning, Summary, Text, ToolCall, ToolResult
+from veil.core.sessions import SessionInfo
+from veil.core.strict import check_strict, to_strict
+from veil.core.tasks import Task
+from veil.core.usage import Usage
+
+__all__ = [
+    "Approval",
+    "AttemptStarted",
+    "Decision",
+    "Event",
+    "Image",
+    "Message",
+    "NoAnswer",
+    "NotFound",
+    "Notice",
+    "Question",
+    "Reasoning",
+    "ReasoningDelta",
+    "Recorded",
+    "Runtime",
+    "Session",
+    "SessionBusy",
+    "SessionInfo",
+    "SettingsError",
+    "Sleeping",
+    "StoreError",
+    "Stream",
+    "Summary",
+    "Task",
+    "Text",
+    "TextDelta",
+    "ToolCall",
+    "ToolError",
+    "ToolFinished",
+    "ToolResult",
+    "ToolStarted",
+    "TurnEnded",
+    "TurnStarted",
+    "Usage",
+    "UsageError",
+    "Used",
+    "VeilError",
+    "check_strict",
+    "open_runtime",
+    "to_strict",
+]

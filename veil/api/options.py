@@ -1,0 +1,36 @@
+"""The keyword arguments that every way of running a turn takes."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict, get_args
+
+from veil.core.errors import UsageError
+from veil.core.messages import JsonObject
+from veil.core.tasks import PermissionMode, TurnOptions
+
+
+class Options(TypedDict, total=False):
+    """They mean what the flags of `veil task` mean. What is left out comes from the agent and settings."""
+
+    provider: str | None
+    model: str | None
+    effort: str | None
+    permission_mode: PermissionMode | None
+    output_schema: JsonObject | None
+    max_steps: int | None
+    max_tokens: int | None
+    max_usd: float | None
+    timeout: float | None
+    wait: bool | None
+
+
+def turn_options(given: Mapping[str, Any]) -> TurnOptions:
+    if unknown := given.keys() - Options.__annotations__.keys():
+        raise TypeError(
+            f"Unknown option {min(unknown)!r}. The options are {', '.join(Options.__annotations__)}."
+        )
+    if given.get("permission_mode") not in (None, *get_args(PermissionMode)):
+        raise UsageError(f"permission_mode must be one of {', '.join(get_args(PermissionMode))}.")
+    for name in "max_steps", "max_tokens", "max_usd", "timeout":
+        if (limit := given.get(name)) is not None and not (isinstance(limit, int | float) and limit > 0):
+            raise UsageError(f"{name} must be a number above zero, not {limit!r}.")
+    return TurnOptions(**given)

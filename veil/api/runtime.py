@@ -1,0 +1,91 @@
+"""Veil in a program: open it, run tasks, read what is stored."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, Unpack
+
+from veil import app
+from veil.api.answering import Callbacks, M, OnApproval, OnQuestion
+from veil.api.options import Options, turn_options
+from veil.api.session import Session
+from veil.core.asking import Asker
+from veil.core.messages import Image, Message
+from veil.core.sessions import SessionInfo
+from veil.core.tasks import Task
+from veil.runtime import runtime
+from veil.tools.python import from_function
+
+
+class Runtime:
+    """Made by `open_runtime`. Many tasks may use it at once."""
+
+    def __init__(self, inner: runtime.Runtime, asker: Asker | None) -> None:
+        self._inner, self._asker = inner, asker
+
+    @asynccontextmanager
+    async def session(self, id: str | None = None, *, agent: str | None = None) -> AsyncIterator[Session]:
+        """A stored session, from any front end, or a new one. Raises `NotFound` and `SettingsError`."""
+        async with self._inner.session(id, agent) as session:
+            yield Session(session, self._asker)
+
+    async def run(
+        self,
+        prompt: str,
+        *,
+        agent: str | None = None,
+        images: Sequence[Image] = (),
+        **options: Unpack[Options],
+    ) -> Task:
+        """`Session.run` in a new session."""
+        async with self.session(agent=agent) as session:
+            return await session.run(prompt, images=images, **options)
+
+    async def run_as(
+        self,
+        output: type[M],
+        prompt: str,
+        *,
+        agent: str | None = None,
+        images: Sequence[Image] = (),
+        **options: Unpack[Options],
+    ) -> M:
+        """`Session.run_as` in a new session."""
+        async with self.session(agent=agent) as session:
+            return await session.run_as(output, prompt, images=images, **options)
+
+    async def resume(self, task_id: str, *, answer: str | None = None, **options: Unpack[Options]) -> Task:
+        """Carry a task on from its stored messages. `answer` is for one that is waiting."""
+        return await self._inner.resume(task_id, turn_options(options), asker=self._asker, answer=answer)
+
+    async def task(self, task_id: str) -> Task:
+        return await self._inner.tasks.get(task_id)
+
+    async def sessions(self, *, limit: int = 50, offset: int = 0) -> Sequence[SessionInfo]:
+        """The most recently used first."""
+        return await self._inner.sessions.list(limit, offset)
+
+    async def messages(self, session_id: str) -> Sequence[Message]:
+        """It needs no provider, and works while another process is running the session."""
+        return await self._inner.sessions.messages(session_id)
+
+
+@asynccontextmanager
+async def open_runtime(
+    cwd: str | Path | None = None,
+    *,
+    settings_file: str | Path | None = None,
+    trust: bool = False,
+    tools: Sequence[Callable[..., Any]] = (),
+    on_approval: OnApproval | None = None,
+    on_question: OnQuestion | None = None,
+) -> AsyncIterator[Runtime]:
+    """Load the settings for a folder, as the `veil` command does. It runs on asyncio.
+
+    `tools` are typed functions for every agent. They need no approval, though rules and hooks apply.
+    Without `on_approval`, a call that needs approval is denied. Leaving the block ends every process that
+    Veil started. Raises `SettingsError` and `StoreError`.
+    """
+    asker = Callbacks(on_approval, on_question) if on_approval or on_question else None
+    async with app.open_runtime(cwd, settings_file, trust, list(map(from_function, tools))) as inner:
+        yield Runtime(inner, asker)
