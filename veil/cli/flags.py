@@ -13,9 +13,6 @@ from veil.core.tasks import PermissionMode, TurnOptions
 if TYPE_CHECKING:
     from veil.runtime.runtime import Runtime
 
-_MOST = 10**15
-"""What every database can hold as a whole number."""
-
 
 def _named(value: str | None) -> str | None:
     """An unset shell variable must not pass for a flag that was left out."""
@@ -63,10 +60,10 @@ class Choices:
         typer.Option(metavar="MODE", help="default, acceptEdits, bypassPermissions or plan."),
     ] = None
     max_steps: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=_MOST, help="Stop after this many model calls.")
+        int | None, typer.Option(metavar="N", callback=positive, help="Stop after this many model calls.")
     ] = None
     max_tokens: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=_MOST, help="Stop after this many tokens.")
+        int | None, typer.Option(metavar="N", callback=positive, help="Stop after this many tokens.")
     ] = None
     max_usd: Annotated[
         float | None, typer.Option(metavar="X", callback=positive, help="Stop after this many dollars.")

@@ -51,6 +51,7 @@ class Watcher:
         self.task: Task | None = None
         self.ended = False
         self.fault: VeilError | None = None
+        self.structured = format.output_schema is not None
         self._format = format
         self._silent = format.quiet or format.stream_json
 
@@ -96,7 +97,8 @@ class Watcher:
         if self._format.json:
             out_json(task)
         elif not self._format.stream_json:
-            print_answer(task, structured=self._format.output_schema is not None)
+            print_answer(task, self.structured)
+        explain_denials(task, self.progress.cwd)
         explain(task, self.progress.cwd)
         if not self._silent:
             spent = f"{describe.count(task.steps, 'step')}, {describe.spent(task.usage)}"
@@ -131,12 +133,15 @@ def print_answer(task: Task, structured: bool = False) -> None:
         out_json(task.output)
 
 
-def explain(task: Task, cwd: str = "") -> None:
-    """Say on stderr what was refused, why the task stopped, and how it can go on."""
+def explain_denials(task: Task, cwd: str) -> None:
     for denial in task.denied[:_DENIALS_SHOWN]:
-        err(f"Denied {describe.call_line(denial.call, cwd)}: {one_line(denial.reason, 300)}", "yellow")
+        err(f"{describe.call_line(denial.call, cwd)}: {one_line(denial.reason, 400)}", "yellow")
     if len(task.denied) > _DENIALS_SHOWN:
         err(f"{len(task.denied) - _DENIALS_SHOWN} more were denied: see `veil tasks show {task.task_id}`.")
+
+
+def explain(task: Task, cwd: str = "") -> None:
+    """Say on stderr why the task stopped, and how it can go on."""
     if task.error is not None:
         err(task.error.message, "red" if task.status == "failed" else "yellow")
     elif task.status in ("interrupted", "cancelled"):

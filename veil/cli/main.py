@@ -30,6 +30,7 @@ COMMANDS = {
     "doctor": "Check the settings and each provider, spending no tokens.",
     "agents": "List the agents, or show one's prompt.",
     "providers": "Show the providers, and clear their cooldowns.",
+    "serve": "Serve the web page and the HTTP API on this machine.",
     "usage": "Report tokens and cost by day, agent and provider.",
 }
 """Each is the `app` of a module in `veil.cli.commands`, which is imported only to be run."""

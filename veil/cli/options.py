@@ -1,7 +1,6 @@
 """The flags that every command takes, and the means to declare a group of flags once."""
 
 import inspect
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
@@ -9,6 +8,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+_MOST = 10**15
+"""Every database can hold this."""
 
 
 def new_app(**settings: Any) -> typer.Typer:
@@ -50,8 +52,14 @@ def _inherit(context: typer.Context, flag: typer.CallbackParam, value: Any) -> A
 
 
 def positive(value: float | None) -> float | None:
-    if value is not None and not (value > 0 and value != math.inf):
-        raise typer.BadParameter("Give a number above 0.")
+    if value is not None and not 0 < value <= _MOST:
+        raise typer.BadParameter("Give a number above 0, and at most 10^15.")
+    return value
+
+
+def _natural(value: int) -> int:
+    if not 0 <= value <= _MOST:
+        raise typer.BadParameter("Give a number from 0 to 10^15.")
     return value
 
 
@@ -76,6 +84,6 @@ class Page:
     """The part of a list to print."""
 
     limit: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=10**9, help="At most this many. [default: all]")
+        int | None, typer.Option(metavar="N", callback=positive, help="At most this many. [default: all]")
     ] = None
-    offset: Annotated[int, typer.Option(metavar="N", min=0, max=10**9, help="Skip this many.")] = 0
+    offset: Annotated[int, typer.Option(metavar="N", callback=_natural, help="Skip this many.")] = 0

@@ -1,14 +1,15 @@
-"""A running turn, told in lines on stderr."""
+"""A running turn, told in lines, on stderr unless another stream is given."""
 
 import os
 import sys
 import time
 from contextlib import suppress
+from typing import TextIO
 
 import anyio
 
 from veil.cli import describe
-from veil.cli.output import Style, err, is_terminal, one_line, paint, write
+from veil.cli.output import Style, is_terminal, one_line, paint, write
 from veil.core.events import AttemptStarted, Event, Recorded, Sleeping, ToolFinished, ToolStarted
 from veil.core.messages import Message, Notice, ToolCall, ToolResult
 
@@ -18,11 +19,12 @@ _CLEAR = "\r\x1b[K"
 class Progress:
     """A listener. In a terminal, `tick` keeps a last line that says what the turn is waiting for."""
 
-    def __init__(self, cwd: str = "") -> None:
+    def __init__(self, cwd: str = "", stream: TextIO | None = None) -> None:
         self.cwd = cwd
-        self._live = is_terminal(sys.stderr)
+        self._stream = stream or sys.stderr
+        self._live = is_terminal(self._stream)
         self._running: dict[str, ToolCall] = {}
-        self._provider = ""
+        self.provider = ""
         self._switched = False
         self._since = time.monotonic()
         self._until = 0.0
@@ -33,7 +35,7 @@ class Progress:
             case AttemptStarted():
                 if not self._switched:
                     self.line(describe.route(event.provider, event.model), "dim")
-                self._provider, self._switched, self._until = event.provider, False, 0
+                self.provider, self._switched, self._until = event.provider, False, 0
             case Recorded():
                 self._message(event.message)
             case ToolStarted():
@@ -50,28 +52,29 @@ class Progress:
 
     def line(self, text: str, style: Style | None = None) -> None:
         self.clear()
-        err(text, style)
+        write(self._stream, paint(text, style, self._stream) + "\n")
         self._since = time.monotonic()
 
     def clear(self) -> None:
         if self._shown:
             self._shown = False
-            write(sys.stderr, _CLEAR)
+            write(self._stream, _CLEAR)
 
     async def tick(self) -> None:
         """Run until cancelled."""
         while self._live:
             await anyio.sleep(0.25)
             with suppress(OSError):  # the terminal has closed
-                status = one_line(self._status(), _columns() - 1)
+                columns = os.get_terminal_size(self._stream.fileno()).columns or 80
+                status = one_line(self._status(), max(2, columns - 1))
                 self._shown = True
-                write(sys.stderr, _CLEAR + paint(status, "dim", sys.stderr))
+                write(self._stream, _CLEAR + paint(status, "dim", self._stream))
 
     def _status(self) -> str:
         if (left := self._until - time.time()) > 0:
             return f"Going on in {describe.duration(left)}. Ctrl-C stops."
         call = next(iter(self._running.values()), None)
-        what = describe.call_line(call, self.cwd, 50) if call else f"{self._provider or 'veil'} is working"
+        what = describe.call_line(call, self.cwd, 50) if call else f"{self.provider or 'veil'} is working"
         return f"{what} ({describe.duration(time.monotonic() - self._since)})"
 
     def _message(self, message: Message) -> None:
@@ -83,12 +86,8 @@ class Progress:
             self.line(f"  {one_line(message.text, 200)}")
 
     def _tool(self, call: ToolCall, result: ToolResult) -> None:
-        mark = paint("✗", "red", sys.stderr) if result.is_error else paint("✓", "green", sys.stderr)
-        outcome = paint(describe.result_line(call, result), "dim", sys.stderr)
+        mark = paint("✗", "red", self._stream) if result.is_error else paint("✓", "green", self._stream)
+        outcome = paint(describe.result_line(call, result), "dim", self._stream)
         self.clear()
-        write(sys.stderr, f"  {mark} {describe.call_line(call, self.cwd)}  {outcome}\n")
+        write(self._stream, f"  {mark} {describe.call_line(call, self.cwd)}  {outcome}\n")
         self._since = time.monotonic()
-
-
-def _columns() -> int:
-    return os.get_terminal_size(sys.stderr.fileno()).columns or 80

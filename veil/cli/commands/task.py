@@ -21,7 +21,9 @@ app = new_app()
 @grouped
 def task(
     *,
-    prompt: Annotated[str | None, typer.Argument(help="What to do, or - to read it from stdin.")] = None,
+    prompt: Annotated[
+        str | None, typer.Argument(metavar="PROMPT", help="What to do, or - to read it from stdin.")
+    ] = None,
     conversation: Conversation,
     choices: Choices,
     image: Annotated[
