@@ -25,7 +25,7 @@ def current(messages: Sequence[Message]) -> tuple[Todo, ...]:
     return tuple(latest.todos) if latest else ()
 
 
-def _checklist(todos: Sequence[Todo]) -> str:
+def checklist(todos: Sequence[Todo]) -> str:
     marks = {"pending": " ", "in_progress": ">", "completed": "x"}
     return "\n".join(f"[{marks[todo.status]}] {todo.content}" for todo in todos) or "The todo list is empty."
 
@@ -33,10 +33,10 @@ def _checklist(todos: Sequence[Todo]) -> str:
 @tool(Todos, "internal")
 async def todo_write(arguments: Todos, context: ToolContext) -> str:
     """Replace the todo list, which the user sees. Use it for work of several steps, and keep it current."""
-    return _checklist(arguments.todos)
+    return checklist(arguments.todos)
 
 
 @tool(Arguments, "internal", parallel=True)
 async def todo_read(arguments: Arguments, context: ToolContext) -> str:
     """Show the todo list."""
-    return _checklist(current(context.messages()))
+    return checklist(current(context.messages()))

@@ -1,0 +1,1 @@
+"""`veil chat`. `start` is the way in."""

@@ -1,0 +1,186 @@
+"""A chat, whatever shows it: the open session, the user's choices, and the running of a turn."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from veil.cli.chat import mentions
+from veil.cli.chat.status import Status
+from veil.cli.inputs import read_images
+from veil.cli.output import Style
+from veil.core.asking import Asker
+from veil.core.errors import UsageError
+from veil.core.events import Event, Recorded, TurnStarted
+from veil.core.messages import Image
+from veil.core.sessions import SessionInfo
+from veil.core.tasks import Task, TurnOptions
+from veil.core.usage import Usage
+from veil.runtime import router
+from veil.runtime.archive import Branch
+from veil.runtime.runtime import Runtime
+from veil.runtime.session import Session
+from veil.tools.todos import Todo
+
+RECENT = 15
+"""Sessions that /resume lists."""
+
+
+class View(Protocol):
+    """Every text may come from a model or a tool."""
+
+    def __call__(self, event: Event) -> None: ...
+
+    def opened(self, session: Session) -> None: ...
+
+    def recap(self, session: Session) -> None: ...
+
+    def say(self, text: str) -> None:
+        """A command's result."""
+
+    def remark(self, text: str, style: Style = "dim") -> None: ...
+
+    def table(self, rows: Sequence[tuple[str, str]]) -> None: ...
+
+    def todos(self, todos: Sequence[Todo]) -> None: ...
+
+    def aside(self, answer: str) -> None: ...
+
+    def offer(self, text: str) -> None:
+        """Something that the user may want to edit and send."""
+
+
+class Chat:
+    def __init__(self, runtime: Runtime, view: View, options: TurnOptions, asker: Asker | None) -> None:
+        self.runtime, self.view, self.options = runtime, view, options
+        self.status = Status()
+        self.recent: Sequence[SessionInfo] = ()
+        """This folder's other sessions."""
+        self.servers: Sequence[str] = ()
+        self.failures: dict[str, Task] = {}
+        """The turns that did not complete and have not been carried on since, by id."""
+        self.leaving = False
+        self._asker = asker
+        self._session: Session | None = None
+        self._prompt_seen = False
+
+    @property
+    def session(self) -> Session:
+        assert self._session is not None, "`enter` comes first"
+        return self._session
+
+    async def enter(self, session_id: str | None, agent: str | None = None, *, recap: bool = True) -> None:
+        """Go to a stored session or a new one. If that fails, the chat stays where it was."""
+        session = await self.runtime.open_session(session_id, agent, "chat")
+        try:
+            session.chain(self.options)
+        except UsageError:
+            await session.close()
+            raise
+        previous, self._session = self._session, session
+        if previous is not None:
+            await previous.close()
+        session.subscribe(self._hear)
+        self.view.opened(session)
+        self.choose(self.options)
+        self.status.estimate(session.messages)
+        await self.tally()
+        await self.list_recent()
+        if recap and session.messages:
+            self.view.recap(session)
+            if task := await self.unfinished():
+                self.view.remark(
+                    f"The last turn did not finish ({task.status}). /retry carries it on.", "yellow"
+                )
+
+    def choose(self, options: TurnOptions) -> None:
+        """For the turns to come. Raises `UsageError`, and then changes nothing."""
+        session, status = self.session, self.status
+        first = session.chain(options)[0]
+        agent = session.config.agent(session.info.agent, "chat")
+        self.options, self.servers = options, list(agent.mcp_servers)
+        if (status.provider, status.model) != (first.provider, first.model):
+            status.window = first.settings.context_window
+        status.agent, status.provider, status.model = agent.name, first.provider, first.model
+        status.effort, status.mode = first.effort, router.permission_mode(agent, options, first)
+
+    def pictures(self, text: str) -> list[Path]:
+        return mentions.pictures(text, self.session.config.cwd)
+
+    async def send(self, text: str) -> None:
+        images = self._attach(text)
+        self._prompt_seen = False
+        await self._settle(await self.session.run(text, self.options, images=images, asker=self._asker))
+
+    async def carry_on(self) -> None:
+        task = await self.unfinished()
+        if task is None:
+            raise UsageError("There is no unfinished turn to carry on.")
+        self._prompt_seen = True
+        await self._settle(await self.session.resume(task.task_id, self._spelled_out(), asker=self._asker))
+
+    def _spelled_out(self) -> TurnOptions:
+        """With the provider and the mode named, since a stored task would otherwise keep those it had."""
+        session, options = self.session, self.options
+        first = session.chain(options)[0]
+        mode = router.permission_mode(session.config.agent(session.info.agent, "chat"), options, first)
+        usual = router.configured(session.config.settings, session.info.agent)[0]
+        return replace(options, prefer=options.prefer or usual, permission_mode=mode)
+
+    async def unfinished(self) -> Task | None:
+        await self.session.refresh()
+        if self.session.info.task_id is None:
+            return None
+        task = await self.runtime.tasks.get(self.session.info.task_id)
+        return None if task.status in ("completed", "running") else task
+
+    async def tally(self) -> None:
+        """Read what the session has cost, which covers side questions, summaries and other agents."""
+        stored = self.session.info.created_at
+        self.status.usage = _total(await self.runtime.sessions.tree(self.session.id)) if stored else Usage()
+
+    async def list_recent(self) -> None:
+        found = await self.runtime.sessions.list(limit=4 * RECENT, cwd=self.runtime.place.cwd)
+        self.recent = [s for s in found if s.session_id != self.session.id and not s.parent_id][:RECENT]
+
+    def farewell(self) -> None:
+        if self._session is not None and self._session.info.created_at:
+            self.view.remark(f"Resume with: veil chat --session {self.session.id}")
+
+    def _attach(self, text: str) -> list[Image]:
+        found = []
+        for path in self.pictures(text):
+            if os.path.isfile(path):  # noqa: PTH113 - Path's own raises on a name that is too long
+                found.append(path)
+            else:
+                self.view.remark(f"There is no file {path}, so it is not attached.", "yellow")
+        images = read_images(found)
+        if images:
+            self.view.remark(f"Attached {', '.join(path.name for path in found)}.")
+        return images
+
+    def _hear(self, event: Event) -> None:
+        self.status.follow(event)
+        turn = self.session.turn
+        if isinstance(event, TurnStarted) and turn is not None:
+            self.status.mode = turn.permission_mode  # the agent's file may have changed
+        if isinstance(event, Recorded) and turn is not None and not self._prompt_seen:
+            self._prompt_seen = event.message.role == "user" and event.message.text == turn.order.prompt
+            if self._prompt_seen:
+                return  # the user has just typed it
+        self.view(event)
+
+    async def _settle(self, task: Task) -> None:
+        self.failures.pop(task.task_id, None)
+        if task.status != "completed":
+            self.failures[task.task_id] = task
+            reason = task.error.message if task.error else f"{task.status.capitalize()}."
+            self.view.remark(reason, "red" if task.status == "failed" else "yellow")
+            if task.error is None or task.error.kind != "blocked":
+                self.view.remark("/retry carries the turn on, or type what to do instead.")
+        await self.tally()
+
+
+def _total(branch: Branch) -> Usage:
+    return sum(map(_total, branch.children), branch.spend.usage)

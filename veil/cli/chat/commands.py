@@ -1,0 +1,325 @@
+"""The slash commands."""
+
+import logging
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import get_args
+
+from veil.cli import describe
+from veil.cli.chat.chat import Chat
+from veil.cli.output import one_line
+from veil.core.errors import UsageError, VeilError, sole
+from veil.core.messages import Message
+from veil.core.tasks import PermissionMode
+from veil.settings.mistakes import nearest, suggest
+from veil.tools import todos
+
+_COMMAND = re.compile(r"(/[\w?-]*)(?:\s+(.*))?", re.DOTALL)
+_AUTO = {"auto": "As the settings say"}
+_MODES = {
+    "default": "Ask before changing or running anything",
+    "acceptEdits": "Edit the project's files without asking",
+    "plan": "Only read",
+    "bypassPermissions": "Ask nothing. Deny rules still hold",
+}
+_KEYS = (
+    ("Enter", "Send. While the agent works, this steers it"),
+    ("Alt-Enter, Ctrl-J", "A new line. So is Enter after a backslash"),
+    ("Ctrl-C, Esc", "Stop the turn, and keep the session"),
+    ("Ctrl-D", "Leave"),
+    ("Up, Ctrl-R", "Earlier messages"),
+    ("@path", "Name a file for the agent to read. An image is attached"),
+)
+
+Action = Callable[[Chat, str], Awaitable[None]]
+Choices = Callable[[Chat, list[str]], Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class Command:
+    action: Action
+    summary: str
+    argument: str = ""
+    choices: Choices | None = None
+    """The words that can follow those given."""
+    anytime: bool = False
+    """It need not wait for a running turn."""
+
+
+def parse(line: str) -> tuple[str, str] | None:
+    """A command's name and argument. None for a message, which may well start with a path."""
+    found = _COMMAND.fullmatch(line.rstrip())
+    if found is None:
+        return None
+    name = found[1].lower()
+    return _ALIASES.get(name, name), found[2] or ""
+
+
+async def perform(chat: Chat, line: str) -> Exception | None:
+    """Run a command, or a turn. Whatever goes wrong is told and returned, so the chat goes on."""
+    try:
+        if (parsed := parse(line)) is None:
+            await chat.send(line)
+        else:
+            await _command(*parsed).action(chat, parsed[1])
+    except Exception as raised:
+        error = sole(raised)
+        logging.getLogger("veil").debug("A line of the chat failed.", exc_info=error)
+        expected = isinstance(error, VeilError)
+        chat.view.remark(str(error) if expected else f"That failed unexpectedly: {error!r}", "red")
+        return error if isinstance(error, Exception) else raised
+    return None
+
+
+def following(chat: Chat, words: list[str]) -> Mapping[str, str]:
+    """For completion."""
+    if not words:
+        return {name: command.summary for name, command in COMMANDS.items()}
+    command = COMMANDS.get(words[0])
+    return command.choices(chat, words[1:]) if command and command.choices else {}
+
+
+def _command(name: str, argument: str) -> Command:
+    if name not in COMMANDS:
+        near = next((known for known in COMMANDS if known.startswith(name)), None) or nearest(name, COMMANDS)
+        hint = f"Did you mean {near}?" if near else "/help lists them."
+        raise UsageError(
+            f"There is no command {one_line(name, 40)}. {hint} A leading space makes it a message."
+        )
+    if argument and not COMMANDS[name].argument:
+        raise UsageError(f"{name} takes no argument.")
+    return COMMANDS[name]
+
+
+async def _help(chat: Chat, _: str) -> None:
+    rows = [(f"{name} {command.argument}".strip(), command.summary) for name, command in COMMANDS.items()]
+    chat.view.table([*rows, ("", ""), *_KEYS])
+
+
+async def _provider(chat: Chat, argument: str) -> None:
+    if not argument:
+        chain = [route.provider for route in chat.session.chain(chat.options)]
+        rows = []
+        for entry in await chat.runtime.providers():
+            place = f"number {chain.index(entry.name) + 1} in the chain" if entry.name in chain else None
+            rest = entry.cooldown and f"rests until {describe.moment(entry.cooldown.until)}"
+            rows.append((entry.name, ", ".join(filter(None, (entry.type, entry.model, place, rest)))))
+        return chat.view.table(rows)
+    name, *more = argument.split()
+    if more not in ([], ["only"]):
+        raise UsageError("Give /provider NAME to put it first, or /provider NAME only to use no other.")
+    route = None if name == "auto" and name not in chat.session.config.settings.providers else name
+    alone, first = (route, None) if more else (None, route)
+    chat.choose(replace(chat.options, provider=alone, prefer=first, model=None))
+    _say_chain(chat)
+    for entry in await chat.runtime.providers():
+        if entry.name == chat.status.provider and entry.cooldown and not more:
+            until = describe.moment(entry.cooldown.until)
+            chat.view.remark(
+                f"It rests until {until}. /provider {name} only tries it all the same.", "yellow"
+            )
+    return None
+
+
+async def _model(chat: Chat, argument: str) -> None:
+    if argument:
+        chat.choose(replace(chat.options, model=_word(argument)))
+    _say_chain(chat)
+
+
+async def _effort(chat: Chat, argument: str) -> None:
+    if argument:
+        chat.choose(replace(chat.options, effort=_word(argument)))
+    chat.view.say(f"Effort: {chat.status.effort or 'as the model sees fit'}.")
+
+
+async def _mode(chat: Chat, argument: str) -> None:
+    if argument:
+        modes: dict[str, PermissionMode] = {mode.lower(): mode for mode in get_args(PermissionMode)}
+        if argument.lower() not in (*modes, "auto"):
+            raise UsageError(f"There is no mode {one_line(argument, 40)}. {suggest(argument, _MODES)}")
+        chat.choose(replace(chat.options, permission_mode=modes.get(argument.lower())))
+    chat.view.say(f"Mode: {chat.status.mode}. {_MODES[chat.status.mode]}.")
+
+
+async def _btw(chat: Chat, question: str) -> None:
+    if not question:
+        raise UsageError("Give a question, as in /btw which files have changed?")
+    chat.view.aside(await chat.session.aside(question, chat.options))
+    await chat.tally()
+
+
+async def _retry(chat: Chat, _: str) -> None:
+    await chat.carry_on()
+
+
+async def _compact(chat: Chat, _: str) -> None:
+    if not await chat.session.compact(chat.options):
+        return chat.view.say("There is nothing to compact.")
+    chat.status.estimate(chat.session.messages)
+    await chat.tally()
+    return chat.view.say(f"Compacted: {chat.status.context_used()}. The stored messages are all kept.")
+
+
+async def _rewind(chat: Chat, argument: str) -> None:
+    prompt = await _prompt_back(chat, argument or "1")
+    await chat.runtime.sessions.rewind(chat.session.id, prompt.seq - 1)
+    await chat.session.refresh()
+    chat.status.estimate(chat.session.messages)
+    chat.view.opened(chat.session)
+    chat.view.say(f"Rewound to before “{one_line(prompt.text, 60)}”. Files stay as they are.")
+    chat.view.offer(prompt.text)
+
+
+async def _fork(chat: Chat, argument: str) -> None:
+    origin = chat.session.id
+    if not chat.session.messages:
+        raise UsageError("There is nothing to fork yet.")
+    at = (await _prompt_back(chat, argument)).seq - 1 if argument else None
+    fork = await chat.runtime.sessions.fork(origin, at)
+    await chat.enter(fork.session_id, chat.session.info.agent, recap=False)
+    chat.view.say(f"This is now the fork {fork.session_id}. /resume {origin} goes back.")
+
+
+async def _new(chat: Chat, agent: str) -> None:
+    last = chat.session.info
+    await chat.enter(None, agent or last.agent)
+    chat.view.say("A new session." + (f" /resume {last.session_id} goes back." if last.created_at else ""))
+
+
+async def _resume(chat: Chat, argument: str) -> None:
+    if not argument:
+        await chat.list_recent()
+        if not chat.recent:
+            return chat.view.say("This folder has no other session. `veil sessions list` shows them all.")
+        chat.view.table(
+            [(f"{n:>2} {id}", about) for n, (id, about) in enumerate(_sessions(chat, []).items(), 1)]
+        )
+        return chat.view.remark("/resume NUMBER or /resume ID opens one.")
+    numbered = {str(number): info.session_id for number, info in enumerate(chat.recent, 1)}
+    await chat.enter(numbered.get(argument, argument))
+    return None if chat.session.messages else chat.view.say(f"Session {chat.session.id} is empty.")
+
+
+async def _rename(chat: Chat, title: str) -> None:
+    await chat.session.save()
+    chat.view.say(f"Renamed to “{(await chat.runtime.sessions.rename(chat.session.id, title)).title}”.")
+
+
+async def _usage(chat: Chat, _: str) -> None:
+    await chat.tally()
+    status, today = chat.status, await chat.runtime.usage(days=1)
+    window = f" of {status.window:,} tokens" if status.window else ""
+    rows = [("Context", status.context_used().removeprefix("context ") + window)]
+    rows.append(("Session", describe.spent(status.usage)))
+    for spend in today:
+        covered = "" if spend.metered else " (covered by a subscription)"
+        rows.append(("Today", f"{spend.agent} on {spend.provider}: {describe.spent(spend.usage)}{covered}"))
+    chat.view.table(rows)
+
+
+async def _todos(chat: Chat, _: str) -> None:
+    if current := todos.current(chat.session.messages):
+        return chat.view.todos(current)
+    return chat.view.say("The todo list is empty.")
+
+
+async def _mcp(chat: Chat, argument: str) -> None:
+    box = await chat.session.toolbox()
+    match argument.split(maxsplit=1):
+        case ["on" | "off" as switch, name]:
+            await box.switch(name, switch == "on")
+        case ["reconnect", name]:
+            await box.reconnect(name)
+        case [] | ["list"]:
+            pass
+        case _:
+            raise UsageError("Give /mcp, or /mcp with on, off or reconnect and a server's name.")
+    if not box.servers():
+        return chat.view.say("This agent has no MCP servers. They go under `mcp_servers` in the settings.")
+    details = {s.name: s.error or describe.count(len(s.tools), "tool") for s in box.servers()}
+    return chat.view.table(
+        [(s.name, "off" if s.state == "off" else f"{s.state}: {details[s.name]}") for s in box.servers()]
+    )
+
+
+async def _exit(chat: Chat, _: str) -> None:
+    chat.leaving = True
+
+
+def _say_chain(chat: Chat) -> None:
+    routes = [describe.route(route.provider, route.model) for route in chat.session.chain(chat.options)]
+    chat.view.say(f"Next: {', then '.join(routes)}.")
+
+
+def _word(argument: str) -> str | None:
+    if len(argument.split()) > 1 or not argument.isprintable() or len(argument) > 200:
+        raise UsageError("Give one name, or auto for what the settings say.")
+    return None if argument == "auto" else argument
+
+
+async def _prompt_back(chat: Chat, argument: str) -> Message:
+    await chat.session.refresh()
+    prompts = _prompts(chat)
+    if not prompts:
+        raise UsageError("There is no message to take back.")
+    if argument not in prompts:
+        raise UsageError(f"Give how many of your messages to take back, from 1 to {len(prompts)}.")
+    return prompts[argument]
+
+
+def _prompts(chat: Chat) -> dict[str, Message]:
+    own = (m for m in reversed(chat.session.messages) if m.role == "user" and not m.automatic)
+    return {str(number): message for number, message in enumerate(own, 1)}
+
+
+def _first(choices: Callable[[Chat], Mapping[str, str]]) -> Choices:
+    return lambda chat, words: {} if words else choices(chat)
+
+
+def _providers(chat: Chat, words: list[str]) -> Mapping[str, str]:
+    if words:
+        return {"only": "With no fallback"} if len(words) == 1 else {}
+    return {name: entry.type for name, entry in chat.session.config.settings.providers.items()} | _AUTO
+
+
+def _models(chat: Chat) -> Mapping[str, str]:
+    entries = chat.session.config.settings.providers.items()
+    return {entry.model: name for name, entry in entries if entry.model} | _AUTO
+
+
+def _sessions(chat: Chat, words: list[str]) -> Mapping[str, str]:
+    recent = () if words else chat.recent
+    return {s.session_id[:8]: f"{describe.moment(s.updated_at)}  {one_line(s.title, 60)}" for s in recent}
+
+
+def _servers(chat: Chat, words: list[str]) -> Mapping[str, str]:
+    options = [("list", "on", "off", "reconnect"), chat.servers, ()][min(len(words), 2)]
+    return dict.fromkeys(options, "")
+
+
+_turns = _first(lambda chat: {n: message.text for n, message in list(_prompts(chat).items())[:20]})
+_efforts = _first(lambda _: dict.fromkeys(("low", "medium", "high"), "") | _AUTO)
+_agents = _first(lambda chat: dict.fromkeys(chat.session.config.agent_names(), ""))
+
+COMMANDS = {
+    "/help": Command(_help, "List the commands and keys", anytime=True),
+    "/provider": Command(_provider, "List the providers, or put one first", "[NAME [only]]", _providers),
+    "/model": Command(_model, "Choose the first provider's model", "[NAME]", _first(_models)),
+    "/effort": Command(_effort, "Choose how hard the model thinks", "[LEVEL]", _efforts),
+    "/mode": Command(_mode, "Choose what needs approval", "[MODE]", _first(lambda _: _MODES | _AUTO)),
+    "/btw": Command(_btw, "Ask a side question that leaves no trace", "QUESTION", anytime=True),
+    "/retry": Command(_retry, "Carry on a turn that failed or was stopped"),
+    "/rewind": Command(_rewind, "Take back your last N messages and what followed", "[N]", _turns),
+    "/fork": Command(_fork, "Go on in a copy, less your last N messages", "[N]", _turns),
+    "/new": Command(_new, "Start a new session", "[AGENT]", _agents),
+    "/resume": Command(_resume, "List this folder's sessions, or open one", "[ID]", _sessions),
+    "/rename": Command(_rename, "Give the session a title", "TITLE"),
+    "/compact": Command(_compact, "Summarise the conversation to free context"),
+    "/usage": Command(_usage, "Show context, tokens and cost", anytime=True),
+    "/todos": Command(_todos, "Show the agent's todo list", anytime=True),
+    "/mcp": Command(_mcp, "List or switch the MCP servers", "[on|off|reconnect NAME]", _servers),
+    "/exit": Command(_exit, "Leave", anytime=True),
+}
+_ALIASES = {"/": "/help", "/?": "/help", "/quit": "/exit", "/clear": "/new", "/continue": "/retry"}

@@ -1,0 +1,72 @@
+"""What the status line says, and how it shrinks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from veil.cli import describe
+from veil.cli.output import one_line
+from veil.core.events import AttemptStarted, Event, Recorded, Used
+from veil.core.fitting import tokens
+from veil.core.messages import Message, Summary
+from veil.core.usage import Usage
+
+
+@dataclass
+class Status:
+    agent: str = ""
+    provider: str = ""
+    model: str | None = None
+    effort: str | None = None
+    mode: str = "default"
+    context: int = 0
+    """Tokens."""
+    counted: bool = False
+    """The provider gave that number. Otherwise it is an estimate."""
+    window: int | None = None
+    usage: Usage = field(default_factory=Usage)
+
+    def follow(self, event: Event) -> None:
+        match event:
+            case AttemptStarted():
+                self.provider, self.model, self.window = event.provider, event.model, event.context_window
+            case Used():
+                self.usage += event.usage
+                self.model, self.window = event.model or self.model, event.context_window or self.window
+                if event.steps and event.usage.input_tokens:
+                    self.context, self.counted = event.usage.input_tokens + event.usage.output_tokens, True
+            case Recorded() if not self.counted:
+                self.context += tokens([event.message])
+
+    def estimate(self, messages: Sequence[Message]) -> None:
+        summaries = [message for message in messages if isinstance(next(iter(message.parts), 0), Summary)]
+        through = max((p.through for m in summaries for p in m.parts if isinstance(p, Summary)), default=0)
+        rest = [message for message in messages if message.seq > through and message.role != "note"]
+        self.context, self.counted = tokens([*summaries[-1:], *rest]), False
+
+    def context_used(self) -> str:
+        about = "~" if self.context and not self.counted else ""
+        share = f" ({self.context / self.window:.0%})" if self.window else ""
+        amount = f"{self.context / 1000:.1f}k" if self.context >= 1000 else str(self.context)
+        return f"context {about}{amount}{share}"
+
+    def fields(self, width: int) -> list[tuple[str, str]]:
+        """Texts and their styles, for three cells between each two. The least needed are dropped first."""
+        cost = self.usage.cost_usd
+        risk = {"default": "dim", "bypassPermissions": "red"}.get(self.mode, "yellow")
+        ranked = [
+            (5, one_line(self.agent, 24), "dim"),
+            (0, one_line(self.provider, 24), "cyan"),
+            (4, one_line(self.model or "", 40), "dim"),
+            (6, one_line(self.effort or "", 12), "dim"),
+            (1, f"{self.mode} mode" if self.mode in ("default", "plan") else self.mode, risk),
+            (2, self.context_used(), "dim"),
+            (
+                3,
+                "cost unknown" if cost is None and self.usage.input_tokens else describe.dollars(cost or 0),
+                "dim",
+            ),
+        ]
+        ranked = [entry for entry in ranked if entry[1]]
+        while len(ranked) > 1 and sum(len(text) + 3 for _, text, _ in ranked) - 3 > width:
+            ranked.remove(max(ranked))
+        return [(text, style) for _, text, style in ranked]
