@@ -152,6 +152,7 @@ async def _objection(turn: TurnState, answer: str, earlier: int) -> str | None:
     said = await turn.hooks.fire(
         "SubagentStop" if turn.agent.mode == "subagent" else "Stop",
         turn.agent.name,
+        agent_type=turn.agent.name,
         stop_hook_active=earlier > 0,
         last_assistant_message=answer,
     )
