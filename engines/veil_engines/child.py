@@ -64,8 +64,8 @@ class Tail:
 class Watchdog:
     """Fails a run that shows no sign of life for `seconds`. Time spent on Veil's side does not count."""
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+    def __init__(self, seconds: float, setting: str = "idle_timeout") -> None:
+        self._seconds, self._setting = seconds, setting
         self._pauses = 0
         self._scope = anyio.CancelScope()
 
@@ -77,7 +77,7 @@ class Watchdog:
             yield
         if self._scope.cancelled_caught:
             raise EngineError(
-                "silent", f"No output for {self._seconds:g} s. If it is only slow, raise idle_timeout."
+                "silent", f"No output for {self._seconds:g} s. If it is only slow, raise {self._setting}."
             )
 
     def feed(self) -> None:

@@ -29,7 +29,8 @@ COMMANDS = {
     "trust": "Let this project's own settings apply in full.",
     "doctor": "Check the settings and each provider, spending no tokens.",
     "agents": "List the agents, or show one's prompt.",
-    "providers": "Show the providers, and clear their cooldowns.",
+    "providers": "Show the providers, inspect one, and clear cooldowns.",
+    "plugins": "List the installed engines and presets.",
     "serve": "Serve the web page and the HTTP API on this machine.",
     "usage": "Report tokens and cost by day, agent and provider.",
 }

@@ -21,7 +21,7 @@ class Capabilities:
     tools: bool = True
     """It can offer Veil's tools to the model."""
     gated: bool = True
-    """The model can do nothing that does not pass `call_tool` or `authorize`."""
+    """In a `guarded` run, the model can do nothing that does not pass `call_tool` or `authorize`."""
     toolless: bool = True
     """It can run with no tool at all, as a side question needs."""
     compacts: bool = False
@@ -56,6 +56,8 @@ class Brief:
     """In OpenAI's strict form, for an engine that can enforce it. The prompt states it too."""
     ephemeral: bool = False
     """A side question: the engine must leave no session behind."""
+    guarded: bool = False
+    """A tool that does not pass the gate would break the policy. An engine that has any switches them off."""
 
 
 @dataclass(frozen=True, slots=True)

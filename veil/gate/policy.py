@@ -192,6 +192,8 @@ class Policy:
             return "it cannot run its commands in Veil's sandbox"
         if self.mode == "plan":
             return "it cannot enforce plan mode"
+        if self._agent.tools is not None and "*" not in self._agent.tools:
+            return f"it cannot keep to the tools of the agent {self._agent.name}"
         return None
 
     def confinement(self) -> Confinement | None:

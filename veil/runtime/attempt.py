@@ -41,6 +41,7 @@ class Run:
             model=route.model,
             effort=route.effort,
             output_schema=turn.answer.strict if turn.answer else None,
+            guarded=turn.gate.unguardable() is not None,
         )
         self._calls = Calls(turn)
         self._unfinished: list[str] = []

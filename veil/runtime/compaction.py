@@ -61,6 +61,11 @@ class Compactor:
                 part.pop()
         if not reader.summaries or all(message.automatic for message in part):
             return False
+        unable = (
+            not self.settings.model and not self.host.engine(route, self.config.cwd).capabilities.toolless
+        )
+        if unable and cause != "manual":  # let the provider try, or report the overflow itself
+            return False
         trigger = "manual" if cause == "manual" else "auto"
         if (await self.hooks.fire("PreCompact", trigger, trigger=trigger)).blocked:
             return False

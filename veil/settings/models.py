@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, SerializeAsAny
 
-from veil.settings.providers import Provider, Section, typed_provider
+from veil.settings.provider_types import typed_provider
+from veil.settings.providers import Provider, Section
 from veil.settings.sections import (
     Compaction,
     HookEvent,

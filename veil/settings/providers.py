@@ -127,28 +127,3 @@ class PluginProvider(Provider):
     """A type that a plugin adds. Its engine checks the other keys, which are in `model_extra`."""
 
     model_config = ConfigDict(extra="allow")
-
-
-PROVIDER_MODELS: dict[str, type[Provider]] = {
-    "openai": OpenAIProvider,
-    "claude-cli": ClaudeProvider,
-    "codex-cli": CodexProvider,
-}
-"""By type. An entry here is all that validation and the generated schema need."""
-
-
-def typed_provider(entry: Any) -> Any:
-    """An entry as the model of its type."""
-    if not isinstance(entry, dict):
-        return entry
-    name = entry.get("type")
-    if not isinstance(name, str):
-        raise ValueError(f'needs a "type", such as {", ".join(PROVIDER_MODELS)}.')
-    if name in PROVIDER_MODELS:
-        return PROVIDER_MODELS[name].model_validate(entry)
-    from importlib.metadata import entry_points
-
-    known = sorted({*PROVIDER_MODELS, *entry_points(group="veil.engines").names})
-    if name not in known:
-        raise PydanticCustomError("unknown_type", "Unknown type {name}", {"name": name, "known": known})
-    return PluginProvider.model_validate(entry)

@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from veil.core.messages import JsonObject
 from veil.settings.definitions import Definition
 from veil.settings.models import Settings
-from veil.settings.providers import PROVIDER_MODELS
+from veil.settings.provider_types import PROVIDER_MODELS
 
 
 class _Generator(GenerateJsonSchema):

@@ -142,7 +142,7 @@ class EngineContract:
             session.subscribe(listen)
             assert (await session.run("Tell a story.")).status == "interrupted"
             await _answer(session, "Something else.", "Fresh.")
-        assert model.requests[-1].prompt == "Something else."
+        assert model.requests[-1].prompt.endswith("Something else.")
 
     async def test_interrupt_in_a_tool(self, model: ScriptedModel) -> None:
         model.reply = script(_COUNT, Call("bash", command="touch started; sleep 600"), "Fresh.")

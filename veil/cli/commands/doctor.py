@@ -14,6 +14,7 @@ from veil.cli.running import run
 from veil.core.engine import Finding
 from veil.core.errors import SettingsError, VeilError
 from veil.gate.policy import Policy
+from veil.runtime.probes import probe
 from veil.runtime.runtime import Runtime
 from veil.settings.loading import Configuration
 from veil.store.database import locate
@@ -42,12 +43,17 @@ def doctor(
     provider: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this provider. Can be repeated.")
     ] = None,
+    live: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Also ask this provider's model: text, resume, image, MCP."),
+    ] = None,
     json: Json = False,
     common: Common,
 ) -> None:
-    """Check the settings and each provider, spending no tokens. Exit status 1 means an error."""
+    """Check the settings and each provider, spending no tokens unless --live. Exit status 1 is an error."""
     told: list[str] = []
-    report = run(common, lambda runtime: _examine(runtime, provider or (), told), tell=told.append)
+    names = list(dict.fromkeys([*(provider or ()), *([live] if live else ())]))
+    report = run(common, lambda runtime: _examine(runtime, names, live, told), tell=told.append)
     if json:
         out_json(report)
     else:
@@ -57,11 +63,13 @@ def doctor(
     raise typer.Exit(0 if report.ok else 1)
 
 
-async def _examine(runtime: Runtime, names: Sequence[str], told: list[str]) -> Report:
+async def _examine(runtime: Runtime, names: Sequence[str], live: str | None, told: list[str]) -> Report:
     config = runtime.config
     setup, providers = [*_setup(config), *_agents(config)], {}
     try:
         providers = await runtime.doctor(names)
+        if live and all(finding.level != "error" for finding in providers[live]):
+            providers[live] += await probe(runtime.host, await runtime.configuration(), live)
         for status in await runtime.providers():
             if status.cooldown and status.name in providers:
                 until = describe.moment(status.cooldown.until)

@@ -50,6 +50,17 @@ def clear(
     _show(run(common, lambda runtime: _cleared(runtime, name)), json)
 
 
+@app.command()
+@grouped
+def inspect(
+    *, name: Annotated[str, typer.Argument(metavar="NAME")], json: Json = False, common: Common
+) -> None:
+    """Show a provider's settings as they apply, and where each comes from. Runs nothing."""
+    from veil.cli import inspection
+
+    inspection.show(run(common, lambda runtime: inspection.inspect(runtime, name)), json)
+
+
 async def _cleared(runtime: "Runtime", name: str | None = None) -> list["ProviderStatus"]:
     from veil.settings.mistakes import suggest
 

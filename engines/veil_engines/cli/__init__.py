@@ -1,0 +1,1 @@
+"""The `cli` engine: any AI command line, as its settings or a preset declare it."""

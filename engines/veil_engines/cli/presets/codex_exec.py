@@ -1,0 +1,54 @@
+"""`codex-exec`: one stateless, read-only call of `codex exec`."""
+
+import json
+import re
+from pathlib import Path
+
+from veil.core.errors import EngineError
+from veil.core.messages import JsonObject
+from veil.settings.providers import CodexProvider
+from veil_engines.cli.preset import Launch, Reading
+from veil_engines.codex import binary, failures, lockdown
+
+# `codex exec` 0.169 gives only the words of an error. These stand in for the flags of its app-server.
+_FLAGS = {
+    "hit your usage limit": "usageLimitExceeded",
+    "Quota exceeded": "usageLimitExceeded",
+    "ran out of room": "contextWindowExceeded",
+}
+_STATUS = re.compile(r"(?:unexpected|last) status:? (\d{3})")
+
+
+def find_command() -> Path:
+    return binary.find()
+
+
+async def resolve_args(launch: Launch) -> None:
+    settings = launch.settings
+    account = CodexProvider(
+        base_url=settings.base_url, api_key=settings.api_key, context_window=settings.context_window
+    )
+    catalog = launch.scratch / "models.json"
+    flags = lockdown.flags(account, catalog)
+    if launch.native_tools:
+        flags = [flag for flag in flags if not flag.startswith("--config=model_catalog_json=")]
+        flags += [
+            "--config=features.shell_tool=true",
+            "--config=shell_environment_policy.ignore_default_excludes=false",  # hides the key and the token
+        ]
+    else:
+        bundled = json.loads(await launch.output_of("debug", "models", "--bundled"))
+        launch.write(catalog.name, json.dumps(lockdown.plain_catalog(bundled, patches=False)))
+    # Codex lets the last value of a key win, so the user's own `-c` come after these.
+    launch.args = [*launch.args[:1], *flags, *launch.args[1:], "-"]
+
+
+def parse_event(event: JsonObject) -> Reading | None:
+    match event:
+        case {"type": "turn.failed", "error": {"message": str(message)}}:
+            flag = next((flag for words, flag in _FLAGS.items() if words in message), "other")
+            status = _STATUS.search(message)
+            info = {flag: {"httpStatusCode": status and int(status[1])}}
+            outcome = failures.outcome({"message": message, "codexErrorInfo": info}, None)
+            return Reading(error=outcome) if isinstance(outcome, EngineError) else Reading(stop=outcome)
+    return None
