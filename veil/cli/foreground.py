@@ -142,6 +142,8 @@ def explain_denials(task: Task, cwd: str) -> None:
 
 def explain(task: Task, cwd: str = "") -> None:
     """Say on stderr why the task stopped, and how it can go on."""
+    if task.worktree:
+        err(f"Its work is in {task.worktree}, on the branch {task.branch}.")
     if task.error is not None:
         err(task.error.message, "red" if task.status == "failed" else "yellow")
     elif task.status in ("interrupted", "cancelled"):

@@ -22,7 +22,9 @@ from veil.core.errors import NotFound, SettingsError, StoreError, UsageError, Ve
 COMMANDS = {
     "chat": "Talk with an agent.",
     "task": "Have an agent do one job, and print its answer.",
-    "tasks": "List, show, resume and cancel tasks.",
+    "tasks": "List, show, follow, answer, resume and cancel tasks.",
+    "batches": "List batches, and show their progress and results.",
+    "worker": "Run background tasks, batches and daemons.",
     "sessions": "List, search, fork, rewind, export and import sessions.",
     "demo": "Watch a turn change engines. Needs no key and no network.",
     "init": "Write a starter .veil folder.",

@@ -49,6 +49,10 @@ class LimitReached(VeilError):
     """One of Veil's own limits ends the turn. It can be resumed."""
 
 
+class BudgetSpent(LimitReached):
+    """The limit is one that the task shares with its batch or its parent."""
+
+
 class ToolError(Exception):
     """A tool could not do its job. The model gets the message as an error result."""
 

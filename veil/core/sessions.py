@@ -1,5 +1,6 @@
 """What is known of a session without reading its messages."""
 
+import hashlib
 import secrets
 from dataclasses import dataclass
 
@@ -9,6 +10,11 @@ from veil.core.tasks import AgentMode
 def new_id() -> str:
     """For sessions and tasks. Any unique start of one, from four characters, names it too."""
     return secrets.token_hex(8)
+
+
+def derived_id(*parts: object) -> str:
+    """An id that is the same whenever, and wherever, it is made from the same parts."""
+    return hashlib.sha256(ascii([str(part) for part in parts]).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

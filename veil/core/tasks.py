@@ -79,6 +79,9 @@ class Task:
     steps: int = 0
     parent_id: str | None = None
     """The task whose agent started this one."""
+    worktree: str | None = None
+    """The git worktree that Veil made for it."""
+    branch: str | None = None
     created_at: float = 0
     updated_at: float = 0
 
@@ -90,6 +93,8 @@ class Place:
     cwd: str
     settings_file: str | None = None
     trust: bool = False
+    commit: str | None = None
+    """If `cwd` is in a worktree that may not exist yet, the commit that it starts from."""
 
 
 @dataclass(frozen=True, slots=True)

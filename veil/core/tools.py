@@ -32,6 +32,8 @@ class ToolSpec:
     """It changes nothing, so it may run beside other such calls."""
     replaceable: bool = True
     """An engine may offer its own twin instead. False where only Veil's can enforce the policy."""
+    resumable: bool = False
+    """Run again after a crash, the same call takes up its work and repeats none of it."""
 
 
 @dataclass(frozen=True, slots=True)

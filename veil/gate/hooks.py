@@ -17,6 +17,7 @@ from veil.core.tasks import PermissionMode
 from veil.core.tools import ToolContext
 from veil.gate.names import CLAUDE_NAMES, FILE_WRITERS
 from veil.gate.paths import locate
+from veil.settings.places import project_of
 from veil.settings.sections import Hook, HookEvent, HookGroup
 
 MOST_OUTPUT = 4 * 2**20
@@ -152,7 +153,7 @@ class Hooks:
         context = self._context
         env = {
             **context.environ,
-            **dict.fromkeys(("VEIL_PROJECT_DIR", "CLAUDE_PROJECT_DIR"), str(context.root)),
+            **dict.fromkeys(("VEIL_PROJECT_DIR", "CLAUDE_PROJECT_DIR"), str(project_of(context.root))),
         }
         # Files, not pipes: a hook need not read its input, and may leave a child that holds its output.
         with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from veil.gate.paths import Location, below, locate
 from veil.settings.agent import Agent
+from veil.settings.places import project_of
 
 _OPEN = ("memory", "worktrees")
 """The parts of a `.veil` folder that hold an agent's work."""
@@ -40,7 +41,7 @@ def _scripts(command: str, root: str) -> Iterator[str]:
     except ValueError:
         words = command.split()
     for before, word in zip([";", *words], words, strict=False):
-        path = re.sub(r"\$\{?(CLAUDE|VEIL)_PROJECT_DIR\}?", lambda _: root, word)
+        path = re.sub(r"\$\{?(CLAUDE|VEIL)_PROJECT_DIR\}?", lambda _: str(project_of(Path(root))), word)
         path = re.sub(r"^\$\{?HOME\}?", "~", path)
         is_program = before in (";", "&&", "||", "|", "(", "sh", "bash", "source", ".") and "/" in path
         real = locate(path, root).real

@@ -7,7 +7,7 @@ from typing import Any
 import anyio
 
 from veil.core.asking import Approval, Postponed, Question
-from veil.core.errors import LimitReached, StoreError, VeilError
+from veil.core.errors import BudgetSpent, LimitReached, StoreError, VeilError
 from veil.core.events import ToolFinished
 from veil.core.history import UNKNOWN_OUTCOME, unanswered
 from veil.core.messages import Message, ToolResult, user_message
@@ -54,7 +54,8 @@ async def conduct(turn: TurnState, opening: Opening) -> Outcome:
     except Postponed as postponed:
         return Outcome("waiting", pending=postponed.request)
     except LimitReached as error:
-        return Outcome("limit", error=Failure("limit", turn.redact(str(error))))
+        kind = "budget" if isinstance(error, BudgetSpent) else "limit"
+        return Outcome("limit", error=Failure(kind, turn.redact(str(error))))
     except ChainExhausted as error:
         return Outcome("failed", error=Failure(error.kind, str(error)))
     except VeilError as error:
@@ -64,7 +65,7 @@ async def conduct(turn: TurnState, opening: Opening) -> Outcome:
 
 async def _open(turn: TurnState, opening: Opening) -> Outcome | None:
     """Bring the conversation to where a model can go on, or say why it must not."""
-    await _settle_open_calls(turn, opening.pending)
+    await _settle_open_calls(turn, opening)
     turn.steering.ring()
     await turn.steering.deliver()
     contexts = []
@@ -92,11 +93,14 @@ async def _open(turn: TurnState, opening: Opening) -> Outcome | None:
     return None
 
 
-async def _settle_open_calls(turn: TurnState, pending: Approval | Question | None) -> None:
-    """A call that waited for an answer has never run, so it runs now. No other is ever replayed."""
-    waiting = []
+async def _settle_open_calls(turn: TurnState, opening: Opening) -> None:
+    """A call that waited for an answer runs now, and a resumable one goes on. None is ever replayed."""
+    waiting, pending = [], opening.pending
     for call in unanswered(turn.ledger.messages):
-        if pending and call.id == asked_about(pending):
+        tool = turn.toolbox.get(call.name)
+        if (pending and call.id == asked_about(pending)) or (
+            opening.started and tool and tool.spec.resumable
+        ):
             waiting.append(call)
         else:
             result = ToolResult(call.id, UNKNOWN_OUTCOME, is_error=True)

@@ -1,6 +1,7 @@
 """What a session keeps between turns, and the setting up of each turn from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from veil.core.asking import Asker
 from veil.core.tasks import Order, PermissionMode, Task
@@ -22,20 +23,35 @@ from veil.runtime.turn import TurnState
 from veil.runtime.warm import WarmEngines
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration
+from veil.settings.sections import HookEvent, HookGroup, McpServer
 from veil.store.usage import Payer
 from veil.tools import sandbox
 from veil.tools.toolbox import Toolbox, open_toolbox
+
+_TOOL_EVENTS: tuple[HookEvent, ...] = "PreToolUse", "PostToolUse", "PostToolUseFailure"
+
+
+def _with_tool_hooks(agent: Agent, ancestors: Sequence[Agent]) -> dict[HookEvent, tuple[HookGroup, ...]]:
+    """What watches an agent's calls also watches those of the agents that it starts."""
+    hooks = dict(agent.hooks)
+    for event in _TOOL_EVENTS:
+        for group in (group for ancestor in ancestors for group in ancestor.hooks.get(event, ())):
+            if group not in hooks.get(event, ()):
+                hooks[event] = (*hooks.get(event, ()), group)
+    return hooks
 
 
 class Equipment:
     def __init__(self, host: Host, config: Configuration, ledger: Ledger, tools: Sequence[Tool]) -> None:
         self.config = config
+        self.servers: Mapping[str, McpServer] = {}
+        """What the front end adds to the agent's own."""
         self.redact = Redactor(config.secrets())
         self.engines = WarmEngines(host, config.cwd)
         self._host, self._ledger, self._tools = host, ledger, tools
         self._toolbox: tuple[Toolbox, Release] | None = None
         self._memory: str | None = None
-        self._grants = {tool.spec.name for tool in tools}
+        self._grants = {tool.spec.name for tool in tools if tool.spec.effect != "internal"}
         """A program that hands over a tool has approved it."""
         self._warned: set[str] = set()
 
@@ -45,6 +61,7 @@ class Equipment:
 
     async def toolbox(self, agent: Agent) -> Toolbox:
         if self._toolbox is None:
+            agent = replace(agent, mcp_servers={**self.servers, **agent.mcp_servers})
             opened = open_toolbox(self.config, agent, self._host.children, self._tools, self._ledger.warn)
             self._toolbox = await hold(self._host.group, opened)
         return self._toolbox[0]
@@ -55,8 +72,9 @@ class Equipment:
         chain = router.chain(config, agent, options)
         mode = router.permission_mode(agent, options, chain[0])
         policies = [Policy.of(config, agent, mode)]
+        above = [config.agent(ancestor.agent, ancestor.mode) for ancestor in order.ancestors]
         policies += [
-            Policy.of(config, config.agent(a.agent, a.mode), a.permission_mode) for a in order.ancestors
+            Policy.of(config, a, b.permission_mode) for a, b in zip(above, order.ancestors, strict=True)
         ]
         if any(policy.sandbox.mode != "off" for policy in policies):
             sandbox.require()
@@ -64,7 +82,9 @@ class Equipment:
             self._memory = prompt.read_memory(config, agent)
         answer = None if options.output_schema is None else Answer(options.output_schema)
         context = self._context(asker)
-        hooks = Hooks(agent.hooks, context, mode, ledger.warn)
+        hooks = Hooks(_with_tool_hooks(agent, above), context, mode, ledger.warn)
+        toolbox = await self.toolbox(agent)
+        toolbox.narrow(tuple(ancestor.tools for ancestor in above if ancestor.tools is not None))
         allowances = (*order.allowances, *own_allowance(task.task_id, options, agent.limits))
         payer = Payer(task.task_id, task.session_id, agent.name, tuple(a.id for a in allowances))
         return TurnState(
@@ -80,7 +100,7 @@ class Equipment:
             host=self._host,
             ledger=ledger,
             engines=self.engines,
-            toolbox=await self.toolbox(agent),
+            toolbox=toolbox,
             gate=Gate(policies, hooks, context, self._grants, self.redact),
             hooks=hooks,
             redact=self.redact,

@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 
 import anyio
 
-from veil.core.errors import LimitReached
+from veil.core.errors import BudgetSpent, LimitReached
 from veil.core.events import Sleeping, Used
 from veil.core.tasks import Allowance, TurnOptions
 from veil.runtime.ledger import Ledger
@@ -42,6 +42,17 @@ def _spent(allowance: Allowance, drawn: Drawn) -> str | None:
     return None
 
 
+async def check_allowances(database: Database, task_id: str, allowances: Sequence[Allowance]) -> None:
+    """Raises `LimitReached`."""
+    if limited := [allowance for allowance in allowances if allowance != Allowance(allowance.id)]:
+        drawn = await database.run(usage.drawn, [allowance.id for allowance in limited])
+        for allowance in limited:
+            if limit := _spent(allowance, drawn[allowance.id]):
+                if allowance.id == task_id:
+                    raise LimitReached(f"The task reached its limit of {limit}.")
+                raise BudgetSpent(f"The task reached a shared limit of {limit}.")
+
+
 class Meter:
     """Limits are checked between steps, so the step that crosses one is finished and paid for."""
 
@@ -66,12 +77,7 @@ class Meter:
 
     async def check(self, metered: bool) -> None:
         """Raises `LimitReached`, or sleeps until tomorrow if that is what the user wants."""
-        if self.allowances:
-            drawn = await self._database.run(usage.drawn, [allowance.id for allowance in self.allowances])
-            for allowance in self.allowances:
-                if limit := _spent(allowance, drawn[allowance.id]):
-                    whose = "its" if allowance.id == self._task_id else "a shared"
-                    raise LimitReached(f"The task reached {whose} limit of {limit}.")
+        await check_allowances(self._database, self._task_id, self.allowances)
         while (
             metered and self._daily_usd and await self._database.run(usage.metered_today) >= self._daily_usd
         ):

@@ -2,12 +2,18 @@
 
 import time
 from dataclasses import fields, replace
+from pathlib import Path
 
 from veil.core.asking import Approval, Asker, Decision, Postponed, Question
 from veil.core.errors import UsageError
 from veil.core.sessions import SessionInfo, new_id
 from veil.core.tasks import Order, Task, TurnOptions
+from veil.gate.policy import Policy
+from veil.runtime import router
 from veil.runtime.calls import asked_about
+from veil.runtime.structured import Answer
+from veil.settings.loading import Configuration
+from veil.settings.places import branch_of, worktree_of
 
 MAX_PROMPT = 10_000_000
 """Characters."""
@@ -24,13 +30,21 @@ def check_prompt(text: str) -> None:
         )
 
 
+def check(config: Configuration, session: SessionInfo, options: TurnOptions) -> None:
+    """Raises the `UsageError` that would keep such a task from starting, before it is queued."""
+    agent = config.agent(session.agent, session.mode)
+    Policy.of(config, agent, router.permission_mode(agent, options, router.chain(config, agent, options)[0]))
+    if options.output_schema is not None:
+        Answer(options.output_schema)
+
+
 def new_task(
     session: SessionInfo, order: Order, task_id: str | None = None, parent_id: str | None = None
 ) -> Task:
     if order.prompt.strip() or not order.images:
         check_prompt(order.prompt)
     title = " ".join(order.prompt[: 10 * _TITLE].split())
-    now = time.time()
+    now, worktree = time.time(), worktree_of(Path(order.place.cwd))
     return Task(
         task_id=task_id or new_id(),
         session_id=session.session_id,
@@ -39,6 +53,8 @@ def new_task(
         agent=session.agent,
         mode=session.mode,
         parent_id=parent_id,
+        worktree=None if worktree is None else str(worktree),
+        branch=None if worktree is None else branch_of(worktree),
         created_at=now,
         updated_at=now,
     )

@@ -2,6 +2,7 @@
 
 import json
 import platform
+from contextlib import suppress
 from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -66,6 +67,7 @@ def assemble(
         _section("Your role", agent.prompt),
         _project(config),
         _skills(config, agent),
+        _agents(config, agent),
         _section("Memory", memory),
         _environment(config),
         _PLAN if permission_mode == "plan" else "",
@@ -76,7 +78,7 @@ def assemble(
 
 def read_memory(config: Configuration, agent: Agent) -> str:
     """The shared notes, then the agent's own. Of a long file, the end, where the newest notes are."""
-    folder = config.root / ".veil" / "memory"
+    folder = config.project / ".veil" / "memory"
     files = {"Shared notes": folder / "MEMORY.md", "Your notes": folder / "agents" / agent.name / "MEMORY.md"}
     parts = []
     for title, path in files.items():
@@ -123,6 +125,22 @@ def _skills(config: Configuration, agent: Agent) -> str:
     lines = [f"- {skill.name}: {skill.description}" for skill in skills.discover(config).values()]
     advice = "When one of these fits the work, first load it with the `skill` tool, then follow it.\n"
     return _section("Skills", "\n".join([advice, *lines]) if lines else "")
+
+
+def _agents(config: Configuration, agent: Agent) -> str:
+    """The others that it can hand work to."""
+    starters = "agent_spawn", "task_spawn", "task_create"
+    if agent.tools is not None and not any(
+        fnmatchcase(n, pattern) for n in starters for pattern in agent.tools
+    ):
+        return ""
+    lines = []
+    for name in config.agent_names()[1:]:
+        with suppress(SettingsError):  # reported when that agent is used
+            if name != agent.name:
+                lines.append(f"- {name}: {config.agent(name, 'subagent').description[:500]}".rstrip(": "))
+    advice = "Name one of these as `agent` to hand it work.\n"
+    return _section("Agents", "\n".join([advice, *lines]) if lines else "")
 
 
 def _environment(config: Configuration) -> str:

@@ -13,7 +13,7 @@ from veil.core.sessions import SessionInfo
 from veil.core.tasks import Order, Status, Task
 from veil.runtime import orders
 from veil.runtime.host import Host
-from veil.store import sessions, tasks
+from veil.store import sessions, tasks, waits
 
 ACTIVE: tuple[Status, ...] = "queued", "running"
 _POLL_SECONDS = 0.1
@@ -36,8 +36,9 @@ class Roster:
         session_id: str | None = None,
         parent_id: str | None = None,
         ids: Collection[str] | None = None,
+        status: Status | None = None,
     ) -> Sequence[Task]:
-        """The newest first. Turns of a chat are left out unless they are asked for by session or id."""
+        """The newest first. Turns of a chat are left out unless they are asked for by session, id or status."""
         return await self._database.run(
             tasks.page,
             self._host.holder,
@@ -46,6 +47,7 @@ class Roster:
             session_id=session_id,
             parent_id=parent_id,
             ids=ids,
+            status=status,
         )
 
     async def order(self, task_id: str) -> Order:
@@ -78,12 +80,26 @@ class Roster:
         changed = replace(task, status=status, updated_at=time.time(), **changes)
         return await self._database.run(tasks.move, changed, task.status)
 
+    async def answer(self, task: Task, text: str) -> bool:
+        """Mark a waiting task as queued, with its redacted answer. False if it no longer asks that."""
+        return await self._database.run(tasks.leave_answer, task, text)
+
     async def stop(self, task_id: str, status: Status = "cancelled", patience: float = 15) -> Task:
-        """Returns once it has stopped, or as it is after `patience` seconds. It can still be resumed."""
+        """Stop it and the children that it waits for. Each can still be resumed.
+
+        Returns once they have stopped, or after `patience` seconds.
+        """
         deadline = anyio.current_time() + patience
         task = await self.get(task_id)
         if task.status in ("completed", "failed"):
             raise UsageError(f"Task {task.task_id} has {task.status} already.")
+        children = await self._database.run(waits.below, task.task_id)
+        task = await self._stop(task, status, deadline)  # first, or it would go on without them
+        for child in children:
+            await self._stop(await self.get(child), status, deadline)
+        return task
+
+    async def _stop(self, task: Task, status: Status, deadline: float) -> Task:
         while task.status not in (status, "completed", "failed") and anyio.current_time() < deadline:
             if task.status != "running":
                 await self.move(task, status, error=None, pending=None)

@@ -1,6 +1,6 @@
 """An open session: the one door through which turns start, are steered and end."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -24,6 +24,7 @@ from veil.runtime.lifecycle import Stopper, take_turn
 from veil.runtime.router import Route
 from veil.runtime.turn import TurnState
 from veil.settings.loading import Configuration
+from veil.settings.sections import McpServer
 from veil.store import bindings, sessions, tasks, usage
 from veil.store.usage import Payer
 from veil.tools.toolbox import Toolbox
@@ -110,24 +111,28 @@ class Session:
         *,
         asker: Asker | None = None,
         answer: str | None = None,
+        if_due: bool = False,
     ) -> Task:
         """Start a queued task of this session, or carry one on from its stored messages.
 
         `options` override those that it had, and `answer` is for a task that waits. A completed task
-        is returned as it is. One that a limit stopped gets its own limits anew.
+        is returned as it is. One that a limit stopped gets its own limits anew. With `if_due`, only one
+        that is queued or interrupted runs.
         """
         database = self._host.database
         async with self._stoppable() as stopped, self._host.lease(self.id):
             task = await database.run(tasks.get, task_id, self._host.holder)
-            if task.status == "completed":
+            if task.status == "completed" or (
+                if_due and task.status not in ("queued", "running", "interrupted")
+            ):
                 return task
             await self.refresh()
             order, started = await database.run(tasks.order, task.task_id)
             if started and self.info.task_id != task.task_id:
-                raise UsageError(
-                    f"The session has moved on since that task. Go on with --session {self.id}."
-                )
+                raise UsageError(f"The session has moved on since that task. Go on with --session {self.id}.")
             order = replace(order, options=orders.overridden(order.options, options or TurnOptions()))
+            if task.pending and answer is None:
+                answer = await database.run(tasks.answer, task.task_id)
             if task.pending and answer is not None:
                 asker = orders.Answered(task.pending, answer, asker or orders.Postponing())
             turn = await self._equipment.turn(task, order, asker)
@@ -188,6 +193,10 @@ class Session:
     def chain(self, options: TurnOptions | None = None) -> list[Route]:
         """The providers that a turn would have, in order. Raises `UsageError`."""
         return router.chain(self.config, self._equipment.agent(), options or TurnOptions())
+
+    def add_servers(self, servers: Mapping[str, McpServer]) -> None:
+        """Give the agent more MCP servers, before its first turn. Of two with one name, its own is used."""
+        self._equipment.servers = {**self._equipment.servers, **servers}
 
     async def toolbox(self) -> Toolbox:
         """Connects the agent's MCP servers, if no turn has yet."""

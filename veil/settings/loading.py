@@ -15,7 +15,7 @@ from veil.settings.files import present
 from veil.settings.layers import Layer, blame, check, merge, read_layer, validate
 from veil.settings.mistakes import Location, report, suggest
 from veil.settings.models import Settings
-from veil.settings.places import Places, absolute, find_home, find_root
+from veil.settings.places import Places, absolute, find_home, find_root, project_of
 from veil.settings.providers import Provider
 from veil.settings.trust import is_trusted, restrict
 
@@ -82,7 +82,8 @@ def load(cwd: Path, *, settings_file: Path | None = None, trust: bool = False) -
     """
     cwd, home = cwd.resolve(), find_home()
     root = find_root(cwd, home)
-    places = Places(home=home, root=root, cwd=cwd, trusted=trust or is_trusted(home, root))
+    project = project_of(root)
+    places = Places(home=home, root=root, cwd=cwd, trusted=trust or is_trusted(home, project))
     files = _files(places, settings_file)
     layers: list[Layer] = []
     withheld: list[str] = []
@@ -92,14 +93,14 @@ def load(cwd: Path, *, settings_file: Path | None = None, trust: bool = False) -
             current = merge([Layer("", Settings().model_dump(mode="json")), *layers])
             kept, wanted = restrict(layer.data, current)
             layer = Layer(layer.source, kept)
-            withheld += [f"{path.relative_to(root)}: {key}" for key in wanted]
+            withheld += [f"{path.relative_to(project)}: {key}" for key in wanted]
         layers.append(layer)
     environment, warnings = variables.environment_layer()
     if environment:
         layers.append(_checked(environment))
     settings = validate(Settings, layers)
     for path, wanted in agents.withheld(places, settings):
-        withheld += [f"{path.relative_to(root)}: {key}" for key in wanted]
+        withheld += [f"{path.relative_to(project)}: {key}" for key in wanted]
     skills.discover(places, warnings.append)
     config = Configuration(
         **vars(places),

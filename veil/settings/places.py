@@ -6,6 +6,9 @@ from pathlib import Path
 
 from veil.core.errors import SettingsError
 
+WORKTREES = Path(".veil", "worktrees")
+"""Where in a project its tasks' git worktrees are."""
+
 
 def absolute(path: str | Path) -> Path:
     # Unlike Path's own methods, these raise on neither an unknown ~user nor a loop of links.
@@ -18,6 +21,9 @@ def find_home() -> Path:
 
 def find_root(cwd: Path, home: Path) -> Path:
     """The nearest folder at or above `cwd` with a project's `.veil`, else with `.git`, else `cwd`."""
+    if worktree := worktree_of(cwd):
+        project = project_of(cwd)
+        return worktree / project.relative_to(repository_of(project) or project)
     folders = (cwd, *cwd.parents)
     for folder in folders:
         if os.path.isdir(folder / ".veil") and not _is_users(folder / ".veil", home):  # noqa: PTH112
@@ -25,6 +31,27 @@ def find_root(cwd: Path, home: Path) -> Path:
     # A home folder that is kept in git is no project.
     repositories = (folder for folder in folders if os.access(folder / ".git", os.F_OK))
     return next((folder for folder in repositories if folder != absolute("~")), cwd)
+
+
+def repository_of(folder: Path) -> Path | None:
+    return next((above for above in (folder, *folder.parents) if os.access(above / ".git", os.F_OK)), None)
+
+
+def worktree_of(folder: Path) -> Path | None:
+    """The worktree of a task that the folder is in, by its path alone."""
+    parts = folder.parts
+    ends = (end for end in range(4, len(parts) + 1) if parts[end - 3 : end - 1] == WORKTREES.parts)
+    return next((Path(*parts[:end]) for end in ends), None)
+
+
+def branch_of(worktree: Path) -> str:
+    return f"veil/{worktree.name}"
+
+
+def project_of(root: Path) -> Path:
+    """The folder whose `.veil` applies: for a task's worktree, the project that it was made of."""
+    worktree = worktree_of(root)
+    return root if worktree is None else worktree.parents[len(WORKTREES.parts)]
 
 
 def _is_users(folder: Path, home: Path) -> bool:
@@ -36,21 +63,27 @@ class Places:
     home: Path
     """Veil's own folder."""
     root: Path
-    """The project's folder."""
+    """The project's folder, or its copy in a task's worktree. Rules are relative to it."""
     cwd: Path
     trusted: bool
 
     @property
+    def project(self) -> Path:
+        """Where the settings, agents and memory are, and what the user trusts."""
+        return project_of(self.root)
+
+    @property
     def project_folder(self) -> Path | None:
         """The project's `.veil`, which need not exist. None where that would be the user's own."""
-        folder = self.root / ".veil"
+        folder = self.project / ".veil"
         return None if _is_users(folder, self.home) else folder
 
     def for_model(self, path: Path) -> Path:
         """The path, if the model may be shown it: an untrusted project may not link to outside itself."""
-        projects = path.is_relative_to(self.root) and not (
-            path.is_relative_to(self.home) and not self.root.is_relative_to(self.home)
+        project = self.project
+        projects = path.is_relative_to(project) and not (
+            path.is_relative_to(self.home) and not project.is_relative_to(self.home)
         )
-        if projects and not self.trusted and not absolute(path).is_relative_to(self.root):
+        if projects and not self.trusted and not absolute(path).is_relative_to(project):
             raise SettingsError(f"{path}: links to outside the project. Run `veil trust` to allow that.")
         return path

@@ -35,17 +35,17 @@ def locate(database_url: str | None, home: Path) -> URL:
     raise SettingsError("database_url must look like postgresql://user@host/name or sqlite:////path/veil.db.")
 
 
-def _engine(url: URL) -> Engine:
+def make_engine(url: URL, **pooling: Any) -> Engine:
     if url.get_backend_name() == "sqlite":
         path = Path(url.database or "")
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not path.exists():  # closing any descriptor of the file would drop this process's locks on it
             path.touch(mode=0o600)
-        engine = create_engine(url, poolclass=NullPool, connect_args={"timeout": BUSY_SECONDS})
+        engine = create_engine(url, connect_args={"timeout": BUSY_SECONDS}, **pooling)
         setup = ["PRAGMA foreign_keys = ON", "PRAGMA synchronous = NORMAL"]
     else:
         try:
-            engine = create_engine(url, poolclass=NullPool, connect_args={"connect_timeout": 10})
+            engine = create_engine(url, connect_args={"connect_timeout": 10}, **pooling)
         except ImportError:
             raise SettingsError("PostgreSQL needs its driver: pip install 'veil[postgres]'.") from None
         # A worker that is paused in a transaction must not keep its row locks.
@@ -95,7 +95,7 @@ class Database:
             ) from error
 
     def _connect(self) -> Connection:
-        connection = _engine(self.url).connect()
+        connection = make_engine(self.url, poolclass=NullPool).connect()
         try:
             upgrade(connection)
         except BaseException:

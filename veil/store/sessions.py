@@ -49,7 +49,8 @@ def page(
         if value is not None:
             query = query.where(sessions.c[name] == storable(value))
     if top_level:
-        query = query.where(sessions.c.mode.in_(["chat", "task"]))
+        query = query.where(sessions.c.mode.in_(["chat", "task"]), sessions.c.parent_id.is_(None))
+        query = query.where(sessions.c.origin.is_(None) | ~sessions.c.origin.startswith("batch:"))
     return [SessionInfo(**row._mapping) for row in connection.execute(query)]
 
 

@@ -26,6 +26,10 @@ def _session(**options: Any) -> Column[str]:
     return Column("session_id", Text, ForeignKey("sessions.session_id", ondelete="CASCADE"), **options)
 
 
+def _task(name: str = "task_id", **options: Any) -> Column[str]:
+    return Column(name, Text, ForeignKey("tasks.task_id", ondelete="CASCADE"), primary_key=True, **options)
+
+
 sessions = Table(
     "sessions",
     metadata,
@@ -99,9 +103,39 @@ tasks = Table(
     Column("parent_id", Text, index=True),
     Column("started", Boolean, nullable=False),  # its prompt is among the messages
     Column("stop", Text),  # the status that another process wants it to end with
+    Column("answer", Text),  # to what it waited for, until it runs again
     Column("state", Text, nullable=False),
     Column("request", Text, nullable=False),
     Column("created_at", Double, nullable=False, index=True),
+)
+
+waits = Table("waits", metadata, _task(), _task("awaited_id", index=True))
+
+batches = Table(
+    "batches",
+    metadata,
+    Column("batch_id", Text, primary_key=True),
+    Column("key", Text, unique=True),  # by which the same command finds it again
+    Column("title", Text, nullable=False),
+    Column("concurrency", Integer, nullable=False),
+    Column("run", Integer, nullable=False),  # how often it has been started
+    Column("created_at", Double, nullable=False),
+)
+
+batch_items = Table(
+    "batch_items",
+    metadata,
+    _task(),
+    Column("batch_id", Text, nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("input", Text, nullable=False),
+    Column("listed_in", Integer, nullable=False),  # the last run that had it
+    Column("queued_in", Integer, nullable=False),  # the last run that queued it
+    Index("ix_batch_items_position", "batch_id", "position"),
+)
+
+workers = Table(  # the holders that serve a queue, or all of them
+    "workers", metadata, Column("id", Text, primary_key=True), Column("queue", Text)
 )
 
 usage = Table(  # it outlives its session: deleting one gives no money back

@@ -20,10 +20,40 @@ _ROWS = select(
 _DIED = Failure("interrupted", "The process that ran it ended. `veil tasks resume` carries it on.")
 
 
-def create(connection: Connection, task: Task, order: Order) -> None:
+def as_row(task: Task, order: Order) -> dict[str, Any]:
     columns = {name: getattr(task, name) for name in ("task_id", "session_id", "status", "mode", "parent_id")}
     row = {"started": False, "state": dumps(task), "request": dumps(order), "created_at": task.created_at}
-    connection.execute(insert(tasks), columns | row)
+    return columns | row
+
+
+def create(connection: Connection, task: Task, order: Order) -> None:
+    connection.execute(insert(tasks), as_row(task, order))
+
+
+def reorder(connection: Connection, task_id: str, order: Order) -> None:
+    connection.execute(update(tasks).filter_by(task_id=task_id).values(request=dumps(order)))
+
+
+def leave_answer(connection: Connection, task: Task, text: str) -> bool:
+    """Queue a waiting task, with the answer for its next run. False if it has moved on."""
+    state = connection.scalar(select(tasks.c.state).filter_by(task_id=task.task_id))
+    if state is None or loads(Task, state).pending != task.pending:
+        return False
+    unchanged = update(tasks).filter_by(task_id=task.task_id, status="waiting", state=state)
+    values = {"status": "queued", "state": dumps(replace(task, status="queued")), "answer": dumps(text)}
+    return connection.execute(unchanged.values(values)).rowcount == 1
+
+
+def answer(connection: Connection, task_id: str) -> str | None:
+    stored = connection.scalar(select(tasks.c.answer).filter_by(task_id=task_id))
+    return None if stored is None else loads(str, stored)
+
+
+def started_from(connection: Connection, session_id: str, limit: int) -> list[str]:
+    """The newest of the tasks that this session's agent has started."""
+    parents = select(tasks.c.task_id).filter_by(session_id=session_id)
+    query = select(tasks.c.task_id).where(tasks.c.parent_id.in_(parents.correlate(None)))
+    return list(connection.scalars(query.order_by(tasks.c.created_at.desc()).limit(limit)))
 
 
 def order(connection: Connection, task_id: str) -> tuple[Order, bool]:
@@ -36,7 +66,7 @@ def claim(connection: Connection, task: Task, was: Status, order: Order) -> None
     """Make it the running turn of its session, unless it was cancelled meanwhile. Needs the lease."""
     unchanged = update(tasks).filter_by(task_id=task.task_id).where(tasks.c.status.in_([was, "running"]))
     values = {"status": task.status, "state": dumps(task), "request": dumps(order), "stop": None}
-    if not connection.execute(unchanged.values(values)).rowcount:
+    if not connection.execute(unchanged.values(**values, answer=None)).rowcount:
         raise UsageError(f"Task {task.task_id} has just been changed by another process. Look at it again.")
     connection.execute(
         update(sessions).filter_by(session_id=task.session_id).values(task_id=task.task_id, agent=task.agent)
@@ -94,15 +124,18 @@ def page(
     session_id: str | None = None,
     parent_id: str | None = None,
     ids: Collection[str] | None = None,
+    status: Status | None = None,
 ) -> list[Task]:
-    """The newest first. Turns of a chat are left out unless they are asked for by session or id."""
+    """The newest first. Turns of a chat are left out unless they are asked for by session, id or status."""
     query = _ROWS.order_by(tasks.c.created_at.desc()).limit(limit).offset(offset)
     if ids is not None:
         query = query.where(tasks.c.task_id.in_(ids))
     elif session_id is not None:
         query = query.where(tasks.c.session_id == session_id)
-    else:
+    elif status is None:
         query = query.where(tasks.c.mode != "chat")
+    if status is not None:  # as stored, so "running" includes those whose process has died
+        query = query.where(tasks.c.status == status)
     if parent_id is not None:
         query = query.where(tasks.c.parent_id == parent_id)
     return _build(connection, connection.execute(query).all(), me)

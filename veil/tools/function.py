@@ -65,16 +65,24 @@ class FunctionTool(Generic[A]):
         subject: str | None = None,
         parallel: bool = False,
         preview: Preview[A] | None = None,
+        resumable: bool = False,
     ) -> None:
         self._function, self._model, self._preview = function, model, preview
         self._effect, self._subject, self._parallel = effect, subject, parallel
+        self._resumable = resumable
 
     @cached_property
     def spec(self) -> ToolSpec:
         schema = parameters_of(self._model)
         description = cleandoc(self._function.__doc__ or "")
         return ToolSpec(
-            self._function.__name__, description, schema, self._effect, self._subject, self._parallel
+            self._function.__name__,
+            description,
+            schema,
+            self._effect,
+            self._subject,
+            self._parallel,
+            resumable=self._resumable,
         )
 
     def validate(self, arguments: JsonObject) -> JsonObject:
@@ -96,5 +104,6 @@ def tool(
     subject: str | None = None,
     parallel: bool = False,
     preview: Preview[A] | None = None,
+    resumable: bool = False,
 ) -> Callable[[Run[A]], FunctionTool[A]]:
-    return lambda function: FunctionTool(function, model, effect, subject, parallel, preview)
+    return lambda function: FunctionTool(function, model, effect, subject, parallel, preview, resumable)

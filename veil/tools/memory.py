@@ -12,6 +12,7 @@ from pydantic import Field
 
 from veil.core.errors import ToolError
 from veil.core.tools import ToolContext
+from veil.settings.places import project_of
 from veil.tools.disk import explained, open_regular, readable, replace
 from veil.tools.edits import substitute
 from veil.tools.function import Arguments, tool
@@ -93,7 +94,7 @@ async def memory_search(arguments: Query, context: ToolContext) -> str:
 
 
 def _path(scope: Scope, context: ToolContext) -> Path:
-    folder = context.root.resolve() / ".veil" / "memory"
+    folder = project_of(context.root.resolve()) / ".veil" / "memory"
     path = (folder if scope == "shared" else folder / "agents" / context.agent) / "MEMORY.md"
     # These tools need no approval, so a cloned project must not be able to aim them at another file.
     if Path(os.path.realpath(path)) != path:

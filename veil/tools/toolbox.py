@@ -41,6 +41,7 @@ class Toolbox:
             if self._local.setdefault(tool.spec.name, tool) is not tool:
                 raise SettingsError(f"Two tools are named {tool.spec.name}. Rename the one that you added.")
         self._servers: dict[str, Server] = {}
+        self._bounds: Sequence[Sequence[str]] = ()
         self._finders = deferring.finders(lambda: self._added)
         self._sort()
 
@@ -54,6 +55,12 @@ class Toolbox:
     def get(self, name: str) -> Tool | None:
         """Any tool that the agent has. Deferring only saves context, so a deferred one is found too."""
         return self._by_name.get(name)
+
+    def narrow(self, bounds: Sequence[Sequence[str]]) -> None:
+        """Keep only the tools that each of these lists of patterns selects too."""
+        if bounds != self._bounds:
+            self._bounds = bounds
+            self._sort()
 
     def servers(self) -> tuple[ServerStatus, ...]:
         return tuple(
@@ -83,8 +90,8 @@ class Toolbox:
             for name, tool in server.tools.items():
                 if tools.setdefault(name, tool) is not tool:
                     self._warn(f"The MCP server {server.name}'s {name} is left out: the name is taken.")
-        if self._patterns is not None:
-            tools = {name: tool for name, tool in tools.items() if _selects(self._patterns, name)}
+        for patterns in self._bounds if self._patterns is None else (self._patterns, *self._bounds):
+            tools = {name: tool for name, tool in tools.items() if _selects(patterns, name)}
         self._own = tuple(tool for tool in tools.values() if tool.spec.effect != "unknown")
         self._added = {name: tool for name, tool in tools.items() if tool.spec.effect == "unknown"}
         self._all = (*self._own, *self._added.values())
@@ -119,7 +126,7 @@ async def open_toolbox(
 
     Raises `SettingsError` if a Python tool cannot be loaded or takes another tool's name.
     """
-    functions = [python.load(reference, config.root) for reference in dict.fromkeys(agent.python_tools)]
+    functions = [python.load(reference, config.project) for reference in dict.fromkeys(agent.python_tools)]
     tools = [*TOOLS, *web_tools(config.settings.web), *skill_tools(config), *extra, *functions]
     box = Toolbox(tools, agent.tools, warn)
     box._check_patterns(agent.name)

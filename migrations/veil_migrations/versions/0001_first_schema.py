@@ -41,6 +41,10 @@ def _session() -> sa.Column[str]:
     return sa.Column("session_id", sa.Text, owner, nullable=False)
 
 
+def _task(name: str = "task_id") -> sa.Column[str]:
+    return sa.Column(name, sa.Text, sa.ForeignKey("tasks.task_id", ondelete="CASCADE"), primary_key=True)
+
+
 def _index(table: str, *columns: str) -> None:
     for column in columns:
         op.create_index(f"ix_{table}_{column}", table, [column])
@@ -49,6 +53,7 @@ def _index(table: str, *columns: str) -> None:
 def upgrade() -> None:
     _conversations()
     _work()
+    _queues()
     for statement in _SQLITE_SEARCH if op.get_bind().dialect.name == "sqlite" else _POSTGRESQL_SEARCH:
         op.execute(statement)
 
@@ -92,7 +97,7 @@ def _work() -> None:
         "tasks",
         *_required(sa.Text, "task_id", "status", "mode"),
         _session(),
-        *_optional(sa.Text, "parent_id", "stop"),
+        *_optional(sa.Text, "parent_id", "stop", "answer"),
         *_required(sa.Boolean, "started"),
         *_required(sa.Double, "created_at"),
         *_required(sa.Text, "state", "request"),
@@ -130,3 +135,24 @@ def _work() -> None:
         *_required(sa.Double, "beat_at"),
         sa.PrimaryKeyConstraint("id"),
     )
+
+
+def _queues() -> None:
+    op.create_table("waits", _task(), _task("awaited_id"))
+    _index("waits", "awaited_id")
+    op.create_table(
+        "batches",
+        *_required(sa.Text, "batch_id", "title"),
+        sa.Column("key", sa.Text, unique=True),
+        *_required(sa.Integer, "concurrency", "run"),
+        *_required(sa.Double, "created_at"),
+        sa.PrimaryKeyConstraint("batch_id"),
+    )
+    op.create_table(
+        "batch_items",
+        _task(),
+        *_required(sa.Text, "batch_id", "input"),
+        *_required(sa.Integer, "position", "listed_in", "queued_in"),
+    )
+    op.create_index("ix_batch_items_position", "batch_items", ["batch_id", "position"])
+    op.create_table("workers", sa.Column("id", sa.Text, primary_key=True), *_optional(sa.Text, "queue"))

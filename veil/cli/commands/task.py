@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from veil.cli.background import Background, queue_task
+from veil.cli.batch import BatchFlags, run_batch
 from veil.cli.flags import Choices, Conversation
 from veil.cli.foreground import Format, Watcher, run_task
 from veil.cli.inputs import read_images, read_prompt, read_schema
 from veil.cli.options import Common, grouped, new_app
+from veil.core.errors import UsageError
 from veil.core.tasks import Task
 
 if TYPE_CHECKING:
@@ -30,6 +33,11 @@ def task(
         list[Path] | None, typer.Option(metavar="FILE", help="Attach an image. Can be repeated.")
     ] = None,
     format: Format,
+    background: Background = False,
+    worktree: Annotated[
+        bool, typer.Option("--worktree", help="Work in a git worktree and branch of its own.")
+    ] = False,
+    batch: BatchFlags,
     common: Common,
 ) -> None:
     """Have an agent do one job. The answer goes to stdout, and progress to stderr.
@@ -39,13 +47,30 @@ def task(
     """
     images = read_images(image or ())
     options = choices.options(read_schema(format.output_schema))
+    resumes = conversation.session or conversation.latest
+    if resumes and (worktree or batch.batch):
+        raise UsageError("With --batch or --worktree each task has a new session. Leave --session out.")
+    if batch.batch is not None:
+        if prompt is not None:
+            raise UsageError("A batch takes its prompts from its file. Give the text as --template.")
+        order = batch.order(conversation.agent, options, images, worktree)
+        run_batch(common, batch, order, background=background, json=format.json, quiet=format.quiet)
     text = read_prompt(prompt)
+
+    async def submit(runtime: "Runtime") -> Task:
+        session_id = await conversation.session_id(runtime)
+        return await runtime.queue.submit(
+            text, options, agent=conversation.agent, session_id=session_id, images=images, worktree=worktree
+        )
 
     async def start(runtime: "Runtime", watcher: Watcher) -> Task:
         session_id = await conversation.session_id(runtime)
-        async with runtime.session(session_id, conversation.agent, "task") as session:
+        place = await runtime.new_worktree() if worktree else None
+        async with runtime.session(session_id, conversation.agent, "task", place) as session:
             watcher.progress.cwd = session.place.cwd
             session.subscribe(watcher)
             return await session.run(text, options, images=images)
 
+    if background:
+        queue_task(common, format, submit)
     run_task(common, format, start)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veil.cli import describe
+from veil.cli.background import Background, follow_task, queue_task
 from veil.cli.flags import Choices, Conversation
 from veil.cli.foreground import Format, Watcher, explain, print_answer, run_task
 from veil.cli.inputs import read_schema
@@ -82,6 +83,8 @@ def show(*, id: TaskId, json: Json = False, common: Common) -> None:
         ("Prompt", task.title),
         ("Used", f"{describe.count(task.steps, 'step')}, {describe.spent(task.usage)}"),
     ]
+    if task.worktree:
+        facts.append(("Worktree", f"{task.worktree}, on {task.branch}"))
     for attempt in task.attempts:
         failure = f": {attempt.error.kind}: {attempt.error.message}" if attempt.error else ""
         facts.append(("Attempt", describe.route(attempt.provider, attempt.model) + failure))
@@ -97,7 +100,13 @@ def show(*, id: TaskId, json: Json = False, common: Common) -> None:
 @app.command()
 @grouped
 def resume(
-    *, id: TaskId, conversation: Conversation, choices: Choices, format: Format, common: Common
+    *,
+    id: TaskId,
+    conversation: Conversation,
+    choices: Choices,
+    format: Format,
+    background: Background = False,
+    common: Common,
 ) -> None:
     """Carry a stopped task on from its stored messages.
 
@@ -118,7 +127,29 @@ def resume(
         watcher.structured |= order.options.output_schema is not None
         return await runtime.resume(task.task_id, options, listener=watcher)
 
+    if background:
+        queue_task(common, format, lambda runtime: runtime.queue.requeue(id, options))
     run_task(common, format, start)
+
+
+@app.command()
+@grouped
+def follow(*, id: TaskId, json: Json = False, common: Common) -> None:
+    """Watch a task until it stops, and print its answer. Ctrl-C leaves it running."""
+    follow_task(common, id, json)
+
+
+@app.command()
+@grouped
+def respond(
+    *,
+    id: TaskId,
+    text: Annotated[str, typer.Argument(help="The answer. For an approval: yes, always, no, or why not.")],
+    json: Json = False,
+    common: Common,
+) -> None:
+    """Answer a waiting task. It goes on in the background."""
+    queue_task(common, Format(json=json), lambda runtime: runtime.queue.respond(id, text))
 
 
 @app.command()

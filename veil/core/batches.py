@@ -1,0 +1,56 @@
+"""Many tasks that are started, budgeted and resumed as one."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from veil.core.messages import Image
+from veil.core.tasks import Status, TurnOptions
+
+CONCURRENCY = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    prompt: str
+    input: Any
+    """What it was made from, as JSON. It comes back with the result."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BatchOrder:
+    """What holds for all the items of a batch."""
+
+    title: str
+    key: str | None = None
+    """Starting a batch again in the same folder, with the same key and agent, resumes it."""
+    agent: str | None = None
+    options: TurnOptions = field(default_factory=TurnOptions)
+    """Its limits are those of each item."""
+    images: tuple[Image, ...] = ()
+    concurrency: int = CONCURRENCY
+    worktree: bool = False
+    max_steps: int | None = None
+    max_tokens: int | None = None
+    max_usd: float | None = None
+    """These three cover the whole batch, over all its runs."""
+    retry_failed: bool = False
+    fresh: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Batch:
+    """A batch's progress. As JSON, this is what `veil batches show --json` prints."""
+
+    batch_id: str
+    title: str
+    concurrency: int
+    total: int
+    done: int
+    """The items that have a result, good or bad."""
+    counts: dict[Status, int]
+    steps: int
+    tokens: int
+    cost_usd: float | None
+    providers: tuple[str, ...]
+    """Those that the running items are on."""
+    created_at: float

@@ -1,0 +1,1 @@
+"""Batches: reading their files, and running their items through the queue."""

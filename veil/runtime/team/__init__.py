@@ -1,0 +1,1 @@
+"""Agents that start other agents, and wait for them."""

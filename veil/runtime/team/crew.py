@@ -1,0 +1,212 @@
+"""The runtime's side of the team tools: who may start and reach whom, and within what bounds."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import anyio
+
+from veil.core.asking import Question
+from veil.core.errors import NotFound, ToolError, UsageError, sole
+from veil.core.sessions import SessionInfo, derived_id
+from veil.core.tasks import AgentMode, Authority, Order, Task, TurnOptions
+from veil.core.tools import ToolContext
+from veil.runtime import orders, router
+from veil.runtime.team.waiting import Waiting
+from veil.runtime.turn import TurnState
+from veil.settings.loading import Configuration
+from veil.store import sessions, tasks
+
+if TYPE_CHECKING:
+    from veil.runtime.runtime import Runtime
+
+
+@contextmanager
+def _for_the_model() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise ToolError(str(error)) from None
+
+
+class Crew:
+    """A `Team`. The task that a call starts has an id derived from that call, so a resumed call finds it."""
+
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime, self._waiting = runtime, Waiting(runtime)
+
+    async def consult(self, context: ToolContext, agent: str | None, prompt: str) -> Task:
+        task = await self._start(context, agent, "subagent", prompt, worktree=False)
+        return await self._waiting.wait(self._turn(context), context, task)
+
+    async def spawn(self, context: ToolContext, agent: str | None, prompt: str, worktree: bool) -> Task:
+        task = await self._start(context, agent, "task", prompt, worktree)
+        return await self._waiting.wait(self._turn(context), context, task)
+
+    async def create(self, context: ToolContext, agent: str | None, prompt: str, worktree: bool) -> Task:
+        task = await self._start(context, agent, "task", prompt, worktree)
+        await self._runtime.queue.put(task.task_id)
+        return task
+
+    async def message(self, context: ToolContext, session_id: str, text: str) -> Task:
+        turn, roster = self._turn(context), self._runtime.tasks
+        if (task := await self._started_by(context)) is None:
+            target, last = await self._teammate(context, session_id)
+            if target.parent_id is None:
+                raise ToolError("That session is the user's, and waits for its agents. Use agent_send.")
+            if last.status == "waiting" or (last.status == "queued" and target.task_id is None):
+                raise ToolError(
+                    f"Its task {last.task_id} is {last.status}. See to that first: task_subscribe."
+                )
+            task = await self._follow_up(context, target, last, text)
+        try:
+            return await self._waiting.wait(turn, context, task)
+        except ToolError:
+            await roster.move(task, "cancelled")
+            raise
+
+    async def send(self, context: ToolContext, session_id: str, text: str) -> Task | None:
+        target, last = await self._teammate(context, session_id)
+        if target.parent_id is None or last.status in ("queued", "running", "waiting"):
+            with _for_the_model():
+                await self._runtime.sessions.post(target.session_id, self._signed(context, text))
+            return None
+        task = await self._follow_up(context, target, last, text)
+        await self._runtime.queue.put(task.task_id)
+        return task
+
+    async def status(self, context: ToolContext, task_id: str | None) -> Sequence[Task]:
+        roster = self._runtime.tasks
+        if task_id is not None:
+            return [await self._task(context, task_id)]
+        ids = await self._runtime.host.database.run(tasks.started_from, context.session_id, 50)
+        return (await roster.list(ids=ids))[::-1]
+
+    async def respond(self, context: ToolContext, task_id: str, answer: str) -> Task:
+        turn, roster = self._turn(context), self._runtime.tasks
+        task = await self._task(context, task_id)
+        if (await self._runtime.sessions.get(task.session_id)).parent_id != context.session_id:
+            raise ToolError("You can answer only the tasks that you started.")
+        if task.status == "waiting" and isinstance(task.pending, Question) and task.mode != "subagent":
+            await roster.answer(task, turn.redact(answer))
+        return await self._waiting.wait(turn, context, task, queued=True)
+
+    async def wait(self, context: ToolContext, task_ids: Sequence[str]) -> Sequence[Task]:
+        turn = self._turn(context)
+        found = {task.task_id: task for task in [await self._task(context, id) for id in task_ids]}
+
+        async def wait(task: Task) -> None:
+            found[task.task_id] = await self._waiting.wait(turn, context, task, queued=True)
+
+        try:
+            async with anyio.create_task_group() as group:
+                for task in list(found.values()):
+                    group.start_soon(wait, task)
+        except BaseExceptionGroup as errors:
+            raise sole(errors) from None
+        return list(found.values())
+
+    def _turn(self, context: ToolContext) -> TurnState:
+        session = self._runtime.running(context.session_id)
+        if session is None or session.turn is None:
+            raise ToolError("Only an agent in a running turn can use this tool.")
+        return session.turn
+
+    def _id_for(self, context: ToolContext) -> str:
+        """Some servers use the same call id in every step, so the call's message counts too."""
+        holders = (m for m in reversed(context.messages()) if any(c.id == context.call_id for c in m.calls))
+        return derived_id(context.session_id, next((m.seq for m in holders), 0), context.call_id)
+
+    async def _started_by(self, context: ToolContext) -> Task | None:
+        with suppress(NotFound):
+            return await self._runtime.tasks.get(self._id_for(context))
+        return None
+
+    async def _start(
+        self, context: ToolContext, agent: str | None, mode: AgentMode, prompt: str, worktree: bool
+    ) -> Task:
+        if task := await self._started_by(context):
+            return task
+        runtime, turn = self._runtime, self._turn(context)
+        with _for_the_model():
+            place = await runtime.new_worktree(turn.order.place) if worktree else turn.order.place
+            info, place, config = await runtime.locate(None, agent, mode, place)
+            order = Order(prompt=prompt, options=_options(config, turn, info), place=place)
+            return await self._add(context, config, replace(info, parent_id=context.session_id), order)
+
+    async def _follow_up(self, context: ToolContext, target: SessionInfo, last: Task, text: str) -> Task:
+        """A further turn, under the bounds of both the session and the sender."""
+        with _for_the_model():
+            earlier = await self._runtime.tasks.order(last.task_id)
+            config = await self._runtime.configuration(earlier.place)
+            prompt = text if target.parent_id == context.session_id else self._signed(context, text)
+            order = replace(earlier, prompt=prompt, images=(), allowances=())
+            return await self._add(context, config, target, order)
+
+    async def _add(
+        self, context: ToolContext, config: Configuration, info: SessionInfo, order: Order
+    ) -> Task:
+        turn = self._turn(context)
+        line = (*turn.order.ancestors, Authority(turn.agent.name, turn.agent.mode, turn.permission_mode))
+        deepest = min(config.agent(above.agent, above.mode).limits.max_depth for above in line)
+        if len(line) > deepest:
+            raise ToolError(f"Agents may be nested only {deepest} deep (limits.max_depth). Do this yourself.")
+        orders.check(config, info, order.options)
+        order = replace(
+            order,
+            prompt=turn.redact(order.prompt),
+            ancestors=(*line, *(above for above in order.ancestors if above not in line)),
+            allowances=turn.meter.allowances,
+        )
+        task = orders.new_task(info, order, self._id_for(context), turn.task.task_id)
+        new = None if info.created_at else replace(info, title=task.title)
+        await turn.ledger.commit(
+            also=lambda db: (new and sessions.create(db, new), tasks.create(db, task, order))
+        )
+        return task
+
+    def _signed(self, context: ToolContext, text: str) -> str:
+        sender = f"From the agent {context.agent} (session_id {context.session_id}), not from the user:"
+        return f"{sender}\n\n{self._turn(context).redact(text)}"
+
+    async def _task(self, context: ToolContext, task_id: str) -> Task:
+        with suppress(NotFound):
+            task = await self._runtime.tasks.get(task_id)
+            if await self._root(task.session_id) == await self._root(context.session_id):
+                return task
+        raise ToolError(f"Your team has no task {task_id[:40]!r}. task_status lists those that you started.")
+
+    async def _teammate(self, context: ToolContext, session_id: str) -> tuple[SessionInfo, Task]:
+        """With its newest task."""
+        with suppress(NotFound):
+            target = await self._runtime.sessions.get(session_id)
+            if target.session_id == context.session_id:
+                raise ToolError("That is your own session.")
+            if await self._root(target.session_id) == await self._root(context.session_id):
+                found = await self._runtime.tasks.list(session_id=target.session_id)
+                return target, next((t for t in found if t.status in ("running", "waiting")), found[0])
+        raise ToolError(f"Your team has no session {session_id[:40]!r}. task_status lists those you started.")
+
+    async def _root(self, session_id: str) -> str:
+        with suppress(NotFound):  # a deleted session still unites its children
+            while parent_id := (await self._runtime.sessions.get(session_id)).parent_id:
+                session_id = parent_id
+        return session_id
+
+
+def _options(config: Configuration, parent: TurnState, child: SessionInfo) -> TurnOptions:
+    """A child takes its parent's provider and permission mode only where it has none of its own."""
+    agent, above = config.agent(child.agent, child.mode), parent.order.options
+    options = TurnOptions(wait=above.wait)
+    if agent.name not in config.settings.routing.per_agent:
+        model = None if agent.model or agent.models else above.model
+        same_chain = (
+            above.provider or above.prefer or parent.agent.name not in config.settings.routing.per_agent
+        )
+        options = replace(
+            options, provider=above.provider, prefer=above.prefer, model=model if same_chain else None
+        )
+    if agent.permission_mode or router.chain(config, agent, options)[0].settings.permission_mode:
+        return options
+    return replace(options, permission_mode=parent.permission_mode)

@@ -1,0 +1,176 @@
+"""Batches, and the place of each task in its batch."""
+
+import json
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select, update
+
+from veil.core.batches import Batch
+from veil.core.encoding import dumps
+from veil.core.errors import NotFound
+from veil.core.sessions import SessionInfo, new_id
+from veil.core.tasks import Order, Status, Task
+from veil.store import leases, tasks, usage
+from veil.store.leases import Holder
+from veil.store.sql import resolve, storable, upsert
+from veil.store.tables import batch_items as items
+from veil.store.tables import batches, sessions
+from veil.store.tables import tasks as task_rows
+
+_ITEMS = items.join(task_rows)
+_UNFINISHED = "queued", "running", "interrupted"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """An item as one run of the batch lists it."""
+
+    position: int
+    input: Any
+    session: SessionInfo
+    task: Task
+    order: Order
+
+
+def begin_run(connection: Connection, key: str | None, title: str, concurrency: int) -> tuple[str, int]:
+    """The id of the batch with this key, made if need be, and the number of this run of it."""
+    now = {"title": storable(title), "concurrency": concurrency}
+    new = upsert(connection)(batches).values(batch_id=new_id(), key=key, run=1, created_at=time.time(), **now)
+    again = new.on_conflict_do_update(index_elements=["key"], set_=now | {"run": batches.c.run + 1})
+    row = connection.execute(again.returning(batches.c.batch_id, batches.c.run)).one()
+    return row.batch_id, row.run
+
+
+def release_key(connection: Connection, key: str) -> str | None:
+    """The batch that had it."""
+    return connection.scalar(
+        update(batches).filter_by(key=key).values(key=None).returning(batches.c.batch_id)
+    )
+
+
+def enter(
+    connection: Connection, batch_id: str, run: int, entries: Sequence[Entry], me: Holder, retry: bool
+) -> None:
+    """Store new items, and queue again those that are not finished, under this run's order."""
+    known = {
+        t.task_id: t for t in tasks.page(connection, me, limit=None, ids=[e.task.task_id for e in entries])
+    }
+    if new := [entry for entry in entries if entry.task.task_id not in known]:
+        now = dict.fromkeys(("created_at", "updated_at"), time.time())
+        infos = [replace(e.session, title=storable(e.task.title), cwd=storable(e.session.cwd)) for e in new]
+        connection.execute(insert(sessions), [asdict(info) | now for info in infos])
+        connection.execute(insert(task_rows), [tasks.as_row(entry.task, entry.order) for entry in new])
+    listing = upsert(connection)(items)
+    changes = {name: listing.excluded[name] for name in ("position", "input", "listed_in")}
+    same = {"batch_id": batch_id, "listed_in": run, "queued_in": run}
+    connection.execute(
+        listing.on_conflict_do_update(index_elements=["task_id"], set_=changes),
+        [
+            same | {"task_id": e.task.task_id, "position": e.position, "input": dumps(e.input)}
+            for e in entries
+        ],
+    )
+    due = [(e, task) for e in entries if (task := known.get(e.task.task_id)) and _goes_on(task, retry)]
+    if due:
+        reorder = update(task_rows).where(task_rows.c.task_id == bindparam("id"))
+        connection.execute(reorder, [{"id": task.task_id, "request": dumps(e.order)} for e, task in due])
+    for _, task in due:
+        if task.status != "queued" and tasks.move(connection, replace(task, status="queued"), task.status):
+            connection.execute(update(items).filter_by(task_id=task.task_id).values(queued_in=run))
+
+
+def _goes_on(task: Task, retry: bool) -> bool:
+    if task.status == "limit" and task.error is not None and task.error.kind == "budget":
+        return True
+    again: tuple[Status, ...] = ("failed", "limit", "cancelled") if retry else ()
+    return task.status in ("queued", "interrupted", *again)
+
+
+def unlist(connection: Connection, batch_id: str, run: int) -> list[str]:
+    """Take out the items that this run has not listed. Returns those of them that are not finished."""
+    stale = items.c.batch_id == batch_id, items.c.listed_in != run
+    query = select(items.c.task_id).select_from(_ITEMS).where(*stale, task_rows.c.status.in_(_UNFINISHED))
+    unfinished = list(connection.scalars(query))
+    connection.execute(delete(items).where(*stale))
+    return unfinished
+
+
+def unfinished(connection: Connection, batch_id: str, start: int, limit: int) -> list[tuple[int, str, int]]:
+    """From position `start`: each one's position, its task, and the run that queued it."""
+    query = (
+        select(items.c.position, items.c.task_id, items.c.queued_in)
+        .select_from(_ITEMS)
+        .where(items.c.batch_id == batch_id, items.c.position >= start)
+        .where((task_rows.c.status + "").in_(_UNFINISHED))  # or SQLite would scan by status, and then sort
+        .order_by(items.c.position)
+        .limit(limit)
+    )
+    return [(row.position, row.task_id, row.queued_in) for row in connection.execute(query)]
+
+
+def finished(
+    connection: Connection, batch_id: str, start: int, limit: int, me: Holder
+) -> list[tuple[int, Any, Task]] | None:
+    """From position `start` up to the first that is not finished. None after the last item."""
+    query = (
+        select(items.c.position, items.c.task_id, items.c.input, task_rows.c.status)
+        .select_from(_ITEMS)
+        .where(items.c.batch_id == batch_id, items.c.position >= start)
+        .order_by(items.c.position)
+        .limit(limit)
+    )
+    if not (rows := connection.execute(query).all()):
+        return None
+    rows = rows[: next((i for i, row in enumerate(rows) if row.status in _UNFINISHED), len(rows))]
+    found = tasks.page(connection, me, limit=None, ids=[row.task_id for row in rows]) if rows else []
+    by_id = {task.task_id: task for task in found}
+    return [(row.position, json.loads(row.input), by_id[row.task_id]) for row in rows if row.task_id in by_id]
+
+
+def get(connection: Connection, batch_id: str, me: Holder) -> Batch:
+    """Raises `NotFound`."""
+    try:
+        batch_id = resolve(connection, batches.c.batch_id, batch_id)
+    except NotFound:
+        raise NotFound(f"No single batch goes by {batch_id!r}. `veil batches list` shows them.") from None
+    row = connection.execute(select(batches).filter_by(batch_id=batch_id)).one()
+    return _build(connection, row, leases.living(connection, me))
+
+
+def page(connection: Connection, me: Holder, limit: int | None, offset: int) -> list[Batch]:
+    """The newest first."""
+    rows = connection.execute(
+        select(batches).order_by(batches.c.created_at.desc()).limit(limit).offset(offset)
+    )
+    alive = leases.living(connection, me)
+    return [_build(connection, row, alive) for row in rows.all()]
+
+
+def _build(connection: Connection, row: Row[*tuple[Any, ...]], alive: Collection[str]) -> Batch:
+    own = items.c.batch_id == row.batch_id
+    tally = (
+        select(task_rows.c.status, func.count()).select_from(_ITEMS).where(own).group_by(task_rows.c.status)
+    )
+    counts: dict[Status, int] = {row[0]: row[1] for row in connection.execute(tally)}
+    at_work = select(sessions.c.holder, sessions.c.provider).select_from(_ITEMS.join(sessions))
+    claimed = connection.execute(at_work.where(own, task_rows.c.status == "running")).all()
+    if orphans := min(sum(item.holder not in alive for item in claimed), counts.get("running", 0)):
+        counts["running"] -= orphans
+        counts["interrupted"] = counts.get("interrupted", 0) + orphans
+    drawn = usage.drawn(connection, [row.batch_id])[row.batch_id]
+    return Batch(
+        batch_id=row.batch_id,
+        title=row.title,
+        concurrency=row.concurrency,
+        total=sum(counts.values()),
+        done=sum(count for status, count in counts.items() if status not in _UNFINISHED),
+        counts={status: count for status, count in counts.items() if count},
+        steps=drawn.steps,
+        tokens=drawn.tokens,
+        cost_usd=drawn.cost_usd or None,
+        providers=tuple(sorted({i.provider for i in claimed if i.provider and i.holder in alive})),
+        created_at=row.created_at,
+    )

@@ -1,0 +1,55 @@
+"""Tools to start tasks, and to look after them."""
+
+from pydantic import Field
+
+from veil.core.team import Team
+from veil.core.tools import Output, Tool, ToolContext
+from veil.tools.agents import MAX_TEXT, Assignment, outcome, report
+from veil.tools.function import Arguments, tool
+
+
+class Job(Assignment):
+    worktree: bool | None = None
+
+
+class Which(Arguments):
+    task_id: str | None = None
+
+
+class Reply(Arguments):
+    task_id: str
+    answer: str = Field(max_length=MAX_TEXT)
+
+
+class Several(Arguments):
+    task_ids: list[str] = Field(min_length=1, max_length=50)
+
+
+def task_tools(team: Team) -> tuple[Tool, ...]:
+    @tool(Job, "internal", resumable=True)
+    async def task_create(arguments: Job, context: ToolContext) -> str:
+        """Queue a background task that outlives your turn. `worktree` gives it a git branch of its own."""
+        return report(await team.create(context, arguments.agent, arguments.prompt, bool(arguments.worktree)))
+
+    @tool(Job, "internal", parallel=True, resumable=True)
+    async def task_spawn(arguments: Job, context: ToolContext) -> Output:
+        """Run a task, and wait for its result or its question to you."""
+        return outcome(await team.spawn(context, arguments.agent, arguments.prompt, bool(arguments.worktree)))
+
+    @tool(Which, "internal", parallel=True)
+    async def task_status(arguments: Which, context: ToolContext) -> str:
+        """Show a task, or all that you started."""
+        found = await team.status(context, arguments.task_id)
+        return "\n\n".join(map(report, found)) or "You have started no task."
+
+    @tool(Reply, "internal", resumable=True)
+    async def task_respond(arguments: Reply, context: ToolContext) -> Output:
+        """Answer a task's question, and wait for it."""
+        return outcome(await team.respond(context, arguments.task_id, arguments.answer))
+
+    @tool(Several, "internal", parallel=True, resumable=True)
+    async def task_subscribe(arguments: Several, context: ToolContext) -> str:
+        """Wait for tasks, and get their results."""
+        return "\n\n".join(map(report, await team.wait(context, arguments.task_ids)))
+
+    return task_create, task_spawn, task_status, task_respond, task_subscribe
