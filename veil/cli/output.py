@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -10,25 +9,12 @@ from pathlib import Path
 from typing import Any, Literal, TextIO
 
 from veil.core.errors import VeilError
+from veil.core.wording import one_line as one_line
+from veil.core.wording import printable as printable
 
 Style = Literal["bold", "dim", "red", "green", "yellow", "cyan"]
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
-_COLOURS = re.compile(r"\x1b\[[0-9;:]{0,64}m|\r(?=\n)")
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Colour codes are dropped. Other controls, but for newline and tab, are spelled out, as in `\\x1b`."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", text))
-
-
-def one_line(text: str, width: int = 100) -> str:
-    """Printable, and at most `width` characters."""
-    start = text.lstrip()[: 20 * width]
-    line = printable(" ".join(start.split()))
-    cut = len(line) > width or len(start) == 20 * width
-    return line[: width - 1] + "…" if cut else line
 
 
 def is_terminal(stream: TextIO | None) -> bool:

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from veil.core.diffs import hunks
 from veil.core.messages import JsonObject, ToolCall
-
-_HUNK = re.compile(r"^@@ -(\d+)(?:,\d+)? \+\d+(?:,\d+)? @@.*\n", re.MULTILINE)
-_LINE = re.compile(r"^([-+ ])(.*\n)(\\ No newline.*\n?)?", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +57,7 @@ def _file_changes(file: Any) -> Iterator[tuple[str, JsonObject, str, str]]:
             yield _delete(path, content)
         case {"path": str(path), "kind": {"type": "update"}, "diff": str(diff)}:
             # A patch that changes no line still rewrites the file, so it too needs a call.
-            for _, old, new, hunk in _hunks(diff) or [(1, "", "", "")]:
+            for _, old, new, hunk in hunks(diff) or [(1, "", "", "")]:
                 shown = f"--- {path}\n+++ {path}\n{hunk}"
                 if new and not old:  # only an empty file gives a hunk no context
                     yield _write(path, new)
@@ -82,25 +80,9 @@ def _delete(path: str, content: str) -> tuple[str, JsonObject, str, str]:
     return "delete_file", {"path": path}, f"Deleted {path}.", diff
 
 
-def _hunks(diff: str) -> list[tuple[int, str, str, str]]:
-    """Each hunk's first line number, its text before and after, and the hunk itself."""
-    headers = list(_HUNK.finditer(diff))
-    ends = [header.start() for header in headers[1:]] + [len(diff)]
-    hunks = []
-    for header, end in zip(headers, ends, strict=False):
-        lines = [
-            (sign, text.removesuffix("\n") if unterminated else text)
-            for sign, text, unterminated in _LINE.findall(diff, header.end(), end)
-        ]
-        old = "".join(text for sign, text in lines if sign != "+")
-        new = "".join(text for sign, text in lines if sign != "-")
-        hunks.append((int(header[1]), old, new, diff[header.start() : end]))
-    return hunks
-
-
 def _apply(content: str, diff: str) -> str:
     lines = re.findall(r".*\n|.+", content)
-    for start, old, new, _ in reversed(_hunks(diff)):
+    for start, old, new, _ in reversed(hunks(diff)):
         first = max(start - 1, 0)
         lines[first : first + len(re.findall(r".*\n|.+", old))] = [new]
     return "".join(lines)
