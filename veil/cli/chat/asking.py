@@ -31,8 +31,8 @@ class Dialogs:
         """How many wait for an answer."""
 
     async def approve(self, approval: Approval) -> Decision:
-        call = describe.call_line(approval.call, self._transcript.cwd)
-        details = _details(approval)
+        call = one_line(approval.call.name, 200)
+        details = _details(approval, self._transcript.cwd)
         hidden = details[DIFF_LINES:] if approval.diff else []
         self._panel(call, [*details[: len(details) - len(hidden)], styled(approval.reason, "dim")])
         while True:
@@ -40,7 +40,7 @@ class Dialogs:
             choices += [("s", f"yes, and {approval.grant} for this session")] if approval.grant else []
             choices += [("n", "no, or type what to do instead")]
             choices += [("m", f"show {describe.count(len(hidden), 'more line')}")] if hidden else []
-            answer = (await self._choose(f"Allow {one_line(approval.call.name, 64)}?", choices)).strip()
+            answer = (await self._choose(f"Allow {call}?", choices)).strip()
             if answer.lower() == "m" and hidden:
                 self._panel(call, hidden)
                 hidden = []
@@ -92,14 +92,14 @@ class Dialogs:
             self.open -= 1
 
 
-def _details(approval: Approval) -> list[Text]:
+def _details(approval: Approval, cwd: str) -> list[Text]:
     """The diff, or else the whole command, or else every argument."""
     arguments = dict(approval.call.arguments)
     if approval.diff:
         lines = approval.diff.replace("\r\n", "\n").rstrip("\n").split("\n")
         start = next((index for index, line in enumerate(lines) if line.startswith("@@")), 0)
         changes = [verbatim(line, _DIFF_STYLES.get(line[:1], "")) for line in lines[start:]]
-        return [verbatim(str(arguments.get("path", "")), "dim"), *changes]
+        return [verbatim(str(arguments.get("path", "")).removeprefix(f"{cwd}/"), "bold"), *changes]
     if approval.call.name == "bash":
         return [verbatim(f"$ {arguments.get('command', '')}")]
     return [

@@ -6,7 +6,7 @@ from functools import lru_cache
 from markdown_it import MarkdownIt
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, String
+from pygments.token import Comment, String, is_token_subtype
 from pygments.util import ClassNotFound
 from rich import box
 from rich.syntax import ANSI_DARK, ANSISyntaxTheme
@@ -94,7 +94,7 @@ class Code:
         for kind, value in self._lexer.get_tokens("\n".join(lines) + "\n"):
             for index, piece in enumerate(value.split("\n")):
                 if index:
-                    if kind not in String and kind not in Comment.Multiline:
+                    if not (is_token_subtype(kind, String) or is_token_subtype(kind, Comment.Multiline)):
                         settled = len(rows)
                     rows.append(Text())
                 rows[-1].append(piece, self._theme.get_style_for_token(kind) if piece.strip() else None)

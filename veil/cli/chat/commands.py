@@ -25,7 +25,7 @@ _MODES = {
 }
 _KEYS = (
     ("Enter", "Send. While the agent works, this steers it"),
-    ("Alt-Enter, Ctrl-J", "A new line. So is Enter after a backslash"),
+    ("Alt-Enter", "A new line. So is Enter after a backslash"),
     ("Ctrl-C, Esc", "Stop the turn, and keep the session"),
     ("Ctrl-D", "Leave"),
     ("Up, Ctrl-R", "Earlier messages"),
@@ -103,7 +103,7 @@ async def _provider(chat: Chat, argument: str) -> None:
         rows = []
         for entry in await chat.runtime.providers():
             place = f"number {chain.index(entry.name) + 1} in the chain" if entry.name in chain else None
-            rest = entry.cooldown and f"rests until {describe.moment(entry.cooldown.until)}"
+            rest = f"rests until {describe.moment(entry.cooldown.until)}" if entry.cooldown else None
             rows.append((entry.name, ", ".join(filter(None, (entry.type, entry.model, place, rest)))))
         return chat.view.table(rows)
     name, *more = argument.split()

@@ -32,6 +32,7 @@ class Desk:
         self._asides: list[anyio.CancelScope] = []
         self._since = 0.0
         screen.live, screen.status = self._live, self._status
+        screen.editor.completions.files = Files(chat.session.config.cwd)
         screen.editor.completions.following = lambda words: commands.following(chat, words)
 
     async def serve(self) -> None:
@@ -43,6 +44,9 @@ class Desk:
             self._screen.placeholder = lambda: "Type to steer" if self._chat.session.turn else idle
             group.start_soon(self._tick)
             self._remember()
+            if editor.buffer.text.startswith("/"):  # typed before the commands were known
+                editor.buffer.start_completion()
+            self._screen.redraw()
             while not self._chat.leaving:
                 if self._waiting:
                     await self._serve(self._waiting.popleft())
@@ -126,4 +130,4 @@ class Desk:
 
     def _status(self) -> str:
         fields = self._chat.status.fields(self._screen.width)
-        return ansi(Text(" · ", "dim").join(Text(text, f"not dim {style}") for text, style in fields))
+        return ansi(Text.assemble((" · ", "dim")).join(Text(text, style) for text, style in fields))

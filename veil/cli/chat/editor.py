@@ -88,13 +88,13 @@ class Editor:
     def bindings(self) -> KeyBindingsBase:
         keys, buffer = KeyBindings(), self.buffer
         keys.add("enter")(self._enter)
-        keys.add("c-j")(lambda event: buffer.insert_text("\n"))
         keys.add("escape", "enter")(lambda event: buffer.insert_text("\n"))
         keys.add("tab")(self._tab)
         keys.add("c-c")(self._control_c)
         keys.add("escape")(self._escape)
         keys.add("c-d", filter=Condition(lambda: not buffer.text))(lambda event: self.leave())
         keys.add("c-z")(lambda event: event.app.suspend_to_background())
+        keys.add("c-l")(_clear)
         keys.add(Keys.BracketedPaste)(self._paste)
         return ConditionalKeyBindings(keys, has_focus(buffer))
 
@@ -110,8 +110,7 @@ class Editor:
             text = _FOLDED.sub(lambda found: self._pastes.get(found[0], found[0]), buffer.text)
             if self.question is not None:
                 return self._answer(text)
-            if self.history.get_strings()[-1:] != [text]:
-                self.history.append_string(text)
+            self.history.add(buffer.text, text)
             buffer.reset()
             self.submit(text)
         return None
@@ -148,3 +147,8 @@ class Editor:
         label = f"[paste {len(self._pastes) + 1}: {size}]"
         self._pastes[label] = text
         return label
+
+
+def _clear(event: KeyPressEvent) -> None:
+    event.app.renderer.clear()
+    event.app.output.write_raw("\r\n")  # `Screen` keeps off the top row

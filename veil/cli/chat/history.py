@@ -27,10 +27,15 @@ class PrivateHistory(History):
                 if line.startswith(b'"'):
                     yield json.loads(line)
 
+    def add(self, typed: str, sent: str) -> None:
+        """This chat recalls it as typed, with its pastes folded. Later ones get what was sent."""
+        if self.get_strings()[-1:] != [typed]:
+            self.append_string(typed)
+            if len(sent) <= LONGEST_ENTRY:
+                self._unsaved.append(sent)
+
     def store_string(self, string: str) -> None:
-        """It waits for `save`, since the keys to blank out are not known at the first prompt."""
-        if len(string) <= LONGEST_ENTRY:
-            self._unsaved.append(string)
+        """That is left to `save`, since the keys to blank out are not known at the first prompt."""
 
     def save(self, redact: Callable[[str], str]) -> None:
         entries, self._unsaved = self._unsaved, []

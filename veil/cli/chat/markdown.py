@@ -115,6 +115,8 @@ class MarkdownStream:
             last = rows.pop()[len(lead) :]
             if text.plain.endswith(" ") and not last.plain.endswith(" "):
                 last.append(" ")
+            if len(last) > LONGEST_LINE:  # characters of no width never fill a row
+                rows, last = [*rows, lead + last], Text()
             self._open = last, lead, rest
         return rows
 

@@ -9,12 +9,12 @@ from typing import TextIO
 import anyio
 from prompt_toolkit.application import Application
 from prompt_toolkit.data_structures import Size
-from prompt_toolkit.filters import Condition
+from prompt_toolkit.filters import Condition, has_completions
 from prompt_toolkit.formatted_text import ANSI, AnyFormattedText
 from prompt_toolkit.input import Input
 from prompt_toolkit.layout import (
+    AnyContainer,
     BufferControl,
-    CompletionsMenu,
     ConditionalContainer,
     Dimension,
     FormattedTextControl,
@@ -22,6 +22,7 @@ from prompt_toolkit.layout import (
     Layout,
     Window,
 )
+from prompt_toolkit.layout.menus import CompletionsMenuControl
 from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
@@ -31,6 +32,9 @@ from prompt_toolkit.widgets import SearchToolbar
 from veil.cli.chat.editor import Editor
 
 _FRAME_SECONDS = 0.04
+_EDITOR_ROWS, _MENU_ROWS = 12, 8
+_FRAME_ROWS = 4
+"""Two rules, the status line, and the top row, from which tmux 3.3 erases into its scrollback."""
 _STYLE = {
     "faint": "dim",
     "prompt": "ansicyan bold",
@@ -38,8 +42,6 @@ _STYLE = {
     "completion-menu.completion.current": "bg:default fg:ansicyan bold reverse",
     "completion-menu.meta.completion": "bg:default fg:default dim",
     "completion-menu.meta.completion.current": "bg:default fg:default nodim",
-    "scrollbar.background": "bg:default",
-    "scrollbar.button": "bg:default",
 }
 
 
@@ -70,7 +72,7 @@ class Screen:
         self.editor = editor
         self.live: Callable[[], list[str]] = list
         """The rows above the editor, of which the last that fit are shown."""
-        self.status: Callable[[], str] = lambda: ""
+        self.status: Callable[[], str] = lambda: "Starting…"
         self.placeholder: Callable[[], str] = lambda: "Type a message, or /help"
         self.shown = anyio.Event()
         self._finished: list[str] = []
@@ -127,7 +129,12 @@ class Screen:
         if self._finished:
             self._app.renderer.erase()
             self.flush()
-        room = self._output.get_size().rows - 4 - len(self.editor.question or ())
+        buffer = self.editor.buffer
+        typed = min(_EDITOR_ROWS, buffer.document.line_count + len(buffer.text) // self.width)
+        taken = (
+            _FRAME_ROWS + typed + len(self.editor.question or ()) + _MENU_ROWS * bool(buffer.complete_state)
+        )
+        room = self._output.get_size().rows - taken
         self._live = self.live()[-max(1, room) :]
 
     def _after_frame(self, _: object) -> None:
@@ -145,18 +152,24 @@ class Screen:
             BufferControl(
                 editor.buffer, [placeholder], search_buffer_control=search.control, preview_search=True
             ),
-            height=Dimension(min=1, max=12),
+            height=Dimension(min=1, max=_EDITOR_ROWS),
             wrap_lines=True,
             dont_extend_height=True,
             get_line_prefix=self._prefix,
         )
-        parts = [
+        menu = Window(
+            CompletionsMenuControl(),
+            height=Dimension(max=_MENU_ROWS),
+            dont_extend_width=True,
+            dont_extend_height=True,
+        )
+        parts: list[AnyContainer] = [
             _rows(lambda: self._live),
             Window(char="─", style="class:faint", height=Dimension(max=1, preferred=1)),
             _rows(lambda: editor.question or []),
             line,
             search,
-            CompletionsMenu(max_height=8),
+            ConditionalContainer(menu, has_completions),
             Window(char="─", style="class:faint", height=Dimension(max=1, preferred=1)),
             _rows(lambda: [editor.hint or self.status()]),
             Window(height=Dimension(preferred=0)),

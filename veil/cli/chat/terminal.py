@@ -1,6 +1,7 @@
 """A chat in a terminal. The prompt comes first, and all that is slow to import is imported behind it."""
 
 import signal
+import sys
 from collections import deque
 from contextlib import suppress
 from functools import partial
@@ -16,7 +17,7 @@ from veil.cli.chat.history import PrivateHistory
 from veil.cli.chat.screen import Screen
 from veil.cli.flags import Conversation
 from veil.cli.options import Common
-from veil.cli.output import one_line
+from veil.cli.output import one_line, paint
 from veil.cli.running import EXIT_STATUS, importing, stop_signals, working_folder
 from veil.core.errors import VeilError, sole
 from veil.core.tasks import TurnOptions
@@ -43,6 +44,7 @@ class Terminal:
         self, common: Common, conversation: Conversation, options: TurnOptions, prompt: str | None = None
     ) -> int:
         """The exit status. Raises `VeilError` if the chat cannot begin."""
+        self._screen.print(f"{paint('Veil', 'bold', sys.stdout)} in {one_line(str(working_folder()), 200)}")
         self._waiting += filter(None, [prompt])
         try:
             async with anyio.create_task_group() as group:

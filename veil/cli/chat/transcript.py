@@ -127,7 +127,7 @@ class Transcript:
         self.show(wrap(styled(text, style), self.width), "remark")
 
     def table(self, rows: Sequence[tuple[str, str]]) -> None:
-        column = min(max(len(name) for name, _ in rows) + 2, 24, self.width // 2)
+        column = min(max(len(name) for name, _ in rows) + 2, 30, self.width // 2)
         for name, meaning in rows:
             lead = styled(name.ljust(column), "cyan")
             if lead.cell_len > column or len(name) == column:
@@ -155,7 +155,7 @@ class Transcript:
             gap = [""] if rows and self._last != self._kind() else []
             self._tail = gap + [ansi(row) for long in rows for row in self._fitted(long)]
         now = time.monotonic()
-        spinner = Text(_SPINNER[int(now * 10) % len(_SPINNER)] + " ", "cyan")
+        spinner = Text.assemble((_SPINNER[int(now * 10) % len(_SPINNER)] + " ", "cyan"))
         rows = [spinner + describe.call_line(call, self.cwd) for call in self._running.values()][:_LISTED]
         if self._sleeping and (left := self._sleeping.until - time.time()) > 0:
             rows.append(spinner + Text(f"Going on in {describe.duration(left)} · Ctrl-C stops", "yellow"))

@@ -1,0 +1,107 @@
+"""`veil chat` in a real terminal, on the real engines. Needs tmux."""
+
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+
+import psutil
+import pytest
+
+from tests.support import VEIL, configure, veil_json, wait_for
+from veil.testing import Call, Fail, ScriptedModel, script
+
+
+class Tmux:
+    """A server of its own, which has the test's empty environment."""
+
+    def __init__(self, socket):
+        self.socket = socket
+
+    def __call__(self, *arguments):
+        command = ["tmux", "-u", "-f", "/dev/null", "-S", self.socket, *arguments]
+        return subprocess.run(command, capture_output=True, text=True).stdout
+
+    def start(self, *arguments):
+        command = shlex.join([*VEIL, "chat", *arguments])
+        check = '[ "$before" = "$(stty -g)" ] && echo restored'
+        script = f'before=$(stty -g); {command}; echo "status $?"; {check}; cat'
+        self("new-session", "-d", "-x", "70", "-y", "20", script)
+
+    @property
+    def text(self):
+        return self("capture-pane", "-p", "-S", "-")
+
+    def see(self, text):
+        try:
+            wait_for(lambda: time.sleep(0.1) or text in self.text)
+        except AssertionError:
+            pytest.fail(f"No {text!r} in:\n{self.text}")
+
+    def send(self, line, expecting):
+        self("send-keys", "-l", line + "\r")
+        self.see(expecting)
+
+    def processes(self):
+        return psutil.Process(int(self("display-message", "-p", "#{pane_pid}"))).children(recursive=True)
+
+
+@pytest.fixture
+def tmux():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
+        tmux = Tmux(f"{folder}/socket")
+        yield tmux
+        tmux("kill-server")
+
+
+def test_one_turn_crosses_three_engines(tmux, project):
+    (project / "calc.py").write_text("a - b\n")
+    edit = Call("edit_file", path="calc.py", old_string="a - b", new_string="a + b")
+    answer = [f"- **point** {number}\n" for number in range(60)]
+    with (
+        ScriptedModel(script(Call("read_file", path="calc.py"), edit, Fail.usage_limit())) as first,
+        ScriptedModel(script(Call("bash", command="echo ran >> count"), Fail.usage_limit())) as second,
+        ScriptedModel(script(answer)) as third,
+    ):
+        providers = {"claude": first.provider("claude-cli"), "codex": second.provider("codex-cli")}
+        configure("default", providers=providers | {"local": third.provider()})
+        tmux.start()
+        tmux.see("Type a message")
+        tmux.send("fix it", "Allow edit_file?")
+        assert "· claude ·" in tmux.text and "+a + b" in tmux.text
+        tmux.send("y", "Allow bash?")
+        assert "· codex ·" in tmux.text
+        tmux.send("y", "point 59")
+        tmux.send("/exit", "status 0\nrestored")
+    lines = tmux.text.splitlines()
+    assert [line for line in lines if "point" in line] == [f"• point {number}" for number in range(60)]
+    assert sum("engine changed" in line for line in lines) == 2
+    assert "Type a message" not in tmux.text and "Resume with: veil chat --session" in tmux.text
+    assert [(project / name).read_text() for name in ("calc.py", "count")] == ["a + b\n", "ran\n"]
+
+
+@pytest.mark.parametrize("ending", ["SIGTERM", "closed terminal"])
+def test_it_ends_in_good_order(tmux, project, ending):
+    with ScriptedModel(script(Call("bash", command="touch started; sleep 300"))) as model:
+        configure(providers={"local": model.provider()})
+        tmux.start("go")
+        wait_for((project / "started").exists)
+        processes = tmux.processes()
+        if ending == "SIGTERM":
+            processes[0].send_signal(signal.SIGTERM)
+            tmux.see("status 130\nrestored")
+            assert "Resume with" in tmux.text
+        else:
+            tmux("kill-server")
+        wait_for(lambda: not any(map(alive, processes)))
+    [session] = veil_json("sessions", "list")
+    last = veil_json("sessions", "show", session["session_id"])["messages"][-1]
+    assert "interrupted while it ran" in last["parts"][0]["text"]
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
