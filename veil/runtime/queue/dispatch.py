@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
-from dbos.error import DBOSException
+from dbos import error as dbos_errors
 from sqlalchemy import URL, QueuePool
 from sqlalchemy.exc import DBAPIError
 
@@ -47,7 +47,7 @@ class _Redacting(logging.Handler):
 def explained() -> Iterator[None]:
     try:
         yield
-    except (DBAPIError, DBOSException, OSError) as error:
+    except (DBAPIError, dbos_errors.DBOSException, OSError) as error:
         cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
         raise StoreError(f"The task queue cannot be used: {cause}. What was stored is kept.") from error
 

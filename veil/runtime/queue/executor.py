@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 from dbos import DBOS, DBOSPortableJSONSerializer, ScheduleInput
-from dbos.error import DBOSException
+from dbos import error as dbos_errors
 
 from veil.core.errors import UsageError
 from veil.core.messages import JsonObject
@@ -47,7 +47,7 @@ class Executor:
 
     def wake(self, queue: str) -> None:
         """Look at the queue now, not at the next poll."""
-        with suppress(DBOSException):  # it is not served here, or no longer
+        with suppress(dbos_errors.DBOSException):  # it is not served here, or no longer
             DBOS.wake_queue(queue)
 
     def recover(self, executors: list[str]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import anyio
+from sqlalchemy import Connection
 
 from veil.core.asking import Question
 from veil.core.errors import NotFound, ToolError, UsageError, sole
@@ -160,10 +161,13 @@ class Crew:
             allowances=turn.meter.allowances,
         )
         task = orders.new_task(info, order, self._id_for(context), turn.task.task_id)
-        new = None if info.created_at else replace(info, title=task.title)
-        await turn.ledger.commit(
-            also=lambda db: (new and sessions.create(db, new), tasks.create(db, task, order))
-        )
+
+        def store(connection: Connection) -> None:
+            if not info.created_at:
+                sessions.create(connection, replace(info, title=task.title))
+            tasks.create(connection, task, order)
+
+        await turn.ledger.commit(also=store)  # under the parent's lease: one that has lost it starts nobody
         return task
 
     def _signed(self, context: ToolContext, text: str) -> str:
