@@ -21,7 +21,7 @@ class Seat(io.StringIO):
 
     def __init__(self, keyboard):
         super().__init__()
-        self.type = keyboard.send_text
+        self.type, self.type_bytes = keyboard.send_text, keyboard.send_bytes
         self.status = None
         self._screen = pyte.Screen(80, 400)
         self._emulator = pyte.Stream(self._screen)

@@ -1,9 +1,19 @@
 import json
 import threading
 
+import anyio
 import pytest
+from prompt_toolkit.input import create_pipe_input
 
-from tests.chat.seat import CTRL_C, chat
+from tests.chat.seat import CTRL_C, Seat, chat
+from veil.cli.chat.asking import Dialogs
+from veil.cli.chat.completion import Completions
+from veil.cli.chat.editor import Editor
+from veil.cli.chat.history import PrivateHistory
+from veil.cli.chat.screen import Screen
+from veil.cli.chat.transcript import Transcript
+from veil.core.asking import Approval
+from veil.core.messages import ToolCall
 from veil.settings.trust import is_trusted
 from veil.testing import Call, Pause, script
 
@@ -56,7 +66,7 @@ async def test_a_long_diff_a_question_and_ctrl_c(model, project, monkeypatch):
     )
     async with chat("go") as seat:
         await seat.see("2. blue")
-        await seat.see("Give a number")
+        await seat.see("A number, or")
         await seat.send("2", "show 7 more lines")
         assert "row 14" not in seat.text
         await seat.send("m", "+row 14")
@@ -83,3 +93,36 @@ async def test_the_trust_question(model, project, home, answer, mode, recorded):
         await seat.do(answer, "Heard y.")
         assert mode in seat.status_line
     assert is_trusted(home / ".veil", project) == recorded
+
+
+async def test_approvals_that_come_together_are_shown_one_by_one(project):
+    answers = {}
+    with create_pipe_input() as keyboard:
+        seat = Seat(keyboard)
+        screen = Screen(Editor(PrivateHistory(project / "history"), Completions(project)), keyboard, seat)
+        dialogs = Dialogs(screen, Transcript(screen))
+
+        async def ask(word, command):
+            call = ToolCall(word, "bash", {"command": command})
+            answers[word] = (await dialogs.approve(Approval(call, "Why."))).answer
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(screen.run)
+            group.start_soon(ask, "first", "fir\u200bst")
+            group.start_soon(ask, "second", "second" + "\n" * 30)
+            await seat.see("Allow bash?")
+            assert r"$ fir\u200bst" in seat.text and "second" not in seat.text
+            await seat.send("n", "Allow bash? It is 33 rows long.")
+            seat.type("y\r")
+            await seat.until(lambda: len(answers) == 2)
+            group.cancel_scope.cancel()
+    assert answers == {"first": "deny", "second": "once"}
+
+
+async def test_a_retry_has_the_mode_that_the_status_line_shows(model, project):
+    model.reply = script(["Soon", Pause(60)], Call("bash", command="touch made"))
+    async with chat("go", permission_mode="bypassPermissions") as seat:
+        await seat.see("Soon")
+        await seat.do(CTRL_C + "/mode auto", "Mode: default.")
+        await seat.send("/retry", "Allow bash?")
+    assert not (project / "made").exists()

@@ -27,7 +27,7 @@ async def test_choices_reach_the_model(model):
         await seat.do("/usage", "default on other")
         await seat.send("/exit", "Resume with")
     [seen] = model.requests
-    assert (seen.model, seen.effort) == ("big", "high") and "write_file" not in seen.tools
+    assert (seen.model, seen.effort) == ("big", "high") and "# Plan mode" in seen.system
 
 
 async def test_rewind_fork_new_resume_and_compact(model):
@@ -69,7 +69,9 @@ async def test_mcp_servers_are_listed_and_switched(model):
         await seat.do("/mcp reconnect small", "connected")
         await seat.do("with", "Heard with.")
         await seat.do("/mcp on big", "no MCP server named big")
-        seat.type(CTRL_C)
+        seat.type_bytes(b"caf\xe9\r")
+        await seat.see("That is not UTF-8.")
+        seat.type(CTRL_C + CTRL_C)
         await seat.see("Ctrl-D leaves.")
     assert ["mcp__small__echo" in seen.tools for seen in model.requests] == [False, True]
 

@@ -46,7 +46,7 @@ def test_a_narrow_status_line_keeps_what_matters_most():
     lines = {width: " · ".join(text for text, _ in status.fields(width)) for width in (80, 40, 3)}
     assert lines == {
         80: "coder · codex · gpt-6 · high · plan mode · context 500 (50%) · cost unknown",
-        40: "codex · plan mode · context 500 (50%)",
+        40: "codex · plan mode · context 50%",
         3: "codex",
     }
 

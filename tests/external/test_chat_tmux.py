@@ -27,7 +27,7 @@ class Tmux:
         command = shlex.join([*VEIL, "chat", *arguments])
         check = '[ "$before" = "$(stty -g)" ] && echo restored'
         script = f'before=$(stty -g); {command}; echo "status $?"; {check}; cat'
-        self("new-session", "-d", "-x", "70", "-y", "20", script)
+        self("new-session", "-d", "-x", "80", "-y", "20", script)
 
     @property
     def text(self):

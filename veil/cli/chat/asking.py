@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+import anyio
 from rich.text import Text
 
 from veil.cli import describe
@@ -19,6 +20,7 @@ from veil.settings.loading import Configuration
 DIFF_LINES = 400
 """Shown at once. The user can ask for the rest."""
 
+_SCREENFUL = 15
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -27,37 +29,27 @@ class Dialogs:
 
     def __init__(self, screen: Screen, transcript: Transcript) -> None:
         self._screen, self._transcript = screen, transcript
-        self.open = 0
-        """How many wait for an answer."""
+        self._turns = anyio.Lock()
+        """Agents may ask side by side, and the last panel must be the one that the question is about."""
+
+    @property
+    def open(self) -> bool:
+        return self._turns.locked()
 
     async def approve(self, approval: Approval) -> Decision:
-        call = one_line(approval.call.name, 200)
-        details = _details(approval, self._transcript.cwd)
-        hidden = details[DIFF_LINES:] if approval.diff else []
-        self._panel(call, [*details[: len(details) - len(hidden)], styled(approval.reason, "dim")])
-        while True:
-            choices = [("y", "yes, once")]
-            choices += [("s", f"yes, and {approval.grant} for this session")] if approval.grant else []
-            choices += [("n", "no, or type what to do instead")]
-            choices += [("m", f"show {describe.count(len(hidden), 'more line')}")] if hidden else []
-            answer = (await self._choose(f"Allow {call}?", choices)).strip()
-            if answer.lower() == "m" and hidden:
-                self._panel(call, hidden)
-                hidden = []
-                continue
-            chosen = decision("session" if answer.lower() == "s" else answer)
-            if chosen.answer != "session" or approval.grant:
-                break
+        async with self._turns:
+            chosen = await self._decide(approval)
         if chosen.answer == "session":
-            self._transcript.remark(f"Allowed for this session: {approval.grant}")
+            self._transcript.remark(f"Allowed for this session: {one_line(approval.grant or '', 200)}")
         return chosen
 
     async def ask(self, question: Question) -> str:
         options = {str(number): option for number, option in enumerate(question.options, 1)}
         rows = render(question.text, self._transcript.width - 2)
         rows += [Text.assemble((f"{number}. ", "cyan"), styled(option)) for number, option in options.items()]
-        self._panel("The agent asks", rows)
-        answer = await self._choose("Give a number, or your own answer." if options else "Your answer?", [])
+        async with self._turns:
+            self._panel("The agent asks", rows)
+            answer = await self._choose("A number, or your own answer?" if options else "Your answer?", [])
         answer = options.get(answer.strip(), answer)
         self._transcript.echo(answer)
         return answer
@@ -75,21 +67,40 @@ class Dialogs:
             trust.grant(config.home, config.root)
         return answer[0] == "o"
 
-    def _panel(self, title: str, lines: Sequence[Text]) -> None:
+    async def _decide(self, approval: Approval) -> Decision:
+        name, details = one_line(approval.call.name, 200), _details(approval, self._transcript.cwd)
+        hidden = details[DIFF_LINES:] if approval.diff else []
+        notes = [styled(one_line(approval.reason, 300), "dim")]
+        choices = [("y", "yes, once"), ("n", "no, or type what to do instead")]
+        if approval.grant:
+            notes.append(verbatim(f"For the session, this would allow {approval.grant}", "dim"))
+            choices.insert(1, ("s", "yes, for the session"))
+        rows = self._panel(name, [*details[: len(details) - len(hidden)], *notes])
+        # Blank lines can push the part that matters off the screen.
+        question = f"Allow {name}?" + (f" It is {rows:,} rows long." if rows > _SCREENFUL else "")
+        while True:
+            more = [("m", f"show {describe.count(len(hidden), 'more line')}")] if hidden else []
+            answer = (await self._choose(question, choices + more)).strip()
+            chosen = decision("session" if answer.lower() == "s" else answer)
+            if answer.lower() == "m" and hidden:
+                self._panel(name, hidden)
+                hidden = []
+            elif chosen.answer != "session" or approval.grant:
+                return chosen
+
+    def _panel(self, title: str, lines: Sequence[Text]) -> int:
+        """Returns its height."""
         bar, width = Text("┃ ", "yellow"), self._transcript.width
         rows = [row for line in (styled(title, "bold"), *lines) for row in wrap(line, width, bar, bar)]
         self._transcript.show(rows, "question", apart=True)
+        return len(rows)
 
     async def _choose(self, question: str, choices: Sequence[tuple[str, str]]) -> str:
         width = self._transcript.width
         rows = wrap(Text.assemble(styled(question, "bold"), (" Type, then Enter.", "dim")), width)
         for key, meaning in choices:
-            rows += wrap(verbatim(meaning), width, Text(f"  {key}  ", "bold cyan"))
-        self.open += 1
-        try:
-            return await self._screen.ask([ansi(row) for row in rows])
-        finally:
-            self.open -= 1
+            rows += wrap(Text(meaning), width, Text(f"  {key}  ", "bold cyan"))
+        return await self._screen.ask([ansi(row) for row in rows])
 
 
 def _details(approval: Approval, cwd: str) -> list[Text]:

@@ -21,8 +21,7 @@ _CODE_CONTEXT = 60
 """Lines of an open string or comment that are read again, so that the next batch continues its colour."""
 _LONGEST_LEXED = 400
 """Some lexers take quadratic time over one line."""
-_TABLE_BATCH = 4000
-"""Characters."""
+_TABLE_LINES, _TABLE_CHARACTERS = 50, 4000
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline"}
 _BAR = re.compile(r"(?<!\\)\|")
 _ALIGNMENT = re.compile(r":?-+:?")
@@ -117,7 +116,7 @@ class Grid:
     def add(self, line: str) -> list[Text]:
         self._held += (line,)
         self._size += len(line)
-        return self.flush() if self._size > _TABLE_BATCH else []
+        return self.flush() if len(self._held) >= _TABLE_LINES or self._size > _TABLE_CHARACTERS else []
 
     def flush(self) -> list[Text]:
         lines, self._held, self._size = list(self._held), (), 0

@@ -12,17 +12,12 @@ from veil.cli.output import one_line
 from veil.core.errors import UsageError, VeilError, sole
 from veil.core.messages import Message
 from veil.core.tasks import PermissionMode
+from veil.core.wording import MODES
 from veil.settings.mistakes import nearest, suggest
 from veil.tools import todos
 
 _COMMAND = re.compile(r"(/[\w?-]*)(?:\s+(.*))?", re.DOTALL)
 _AUTO = {"auto": "As the settings say"}
-_MODES = {
-    "default": "Ask before changing or running anything",
-    "acceptEdits": "Edit the project's files without asking",
-    "plan": "Only read",
-    "bypassPermissions": "Ask nothing. Deny rules still hold",
-}
 _KEYS = (
     ("Enter", "Send. While the agent works, this steers it"),
     ("Alt-Enter", "A new line. So is Enter after a backslash"),
@@ -138,9 +133,9 @@ async def _mode(chat: Chat, argument: str) -> None:
     if argument:
         modes: dict[str, PermissionMode] = {mode.lower(): mode for mode in get_args(PermissionMode)}
         if argument.lower() not in (*modes, "auto"):
-            raise UsageError(f"There is no mode {one_line(argument, 40)}. {suggest(argument, _MODES)}")
+            raise UsageError(f"There is no mode {one_line(argument, 40)}. {suggest(argument, MODES)}")
         chat.choose(replace(chat.options, permission_mode=modes.get(argument.lower())))
-    chat.view.say(f"Mode: {chat.status.mode}. {_MODES[chat.status.mode]}.")
+    chat.view.say(f"Mode: {chat.status.mode}. {MODES[chat.status.mode]}.")
 
 
 async def _btw(chat: Chat, question: str) -> None:
@@ -159,7 +154,7 @@ async def _compact(chat: Chat, _: str) -> None:
         return chat.view.say("There is nothing to compact.")
     chat.status.estimate(chat.session.messages)
     await chat.tally()
-    return chat.view.say(f"Compacted: {chat.status.context_used()}. The stored messages are all kept.")
+    return chat.view.say("Compacted. The stored messages are all kept.")
 
 
 async def _rewind(chat: Chat, argument: str) -> None:
@@ -308,7 +303,7 @@ COMMANDS = {
     "/provider": Command(_provider, "List the providers, or put one first", "[NAME [only]]", _providers),
     "/model": Command(_model, "Choose the first provider's model", "[NAME]", _first(_models)),
     "/effort": Command(_effort, "Choose how hard the model thinks", "[LEVEL]", _efforts),
-    "/mode": Command(_mode, "Choose what needs approval", "[MODE]", _first(lambda _: _MODES | _AUTO)),
+    "/mode": Command(_mode, "Choose what needs approval", "[MODE]", _first(lambda _: MODES | _AUTO)),
     "/btw": Command(_btw, "Ask a side question that leaves no trace", "QUESTION", anytime=True),
     "/retry": Command(_retry, "Carry on a turn that failed or was stopped"),
     "/rewind": Command(_rewind, "Take back your last N messages and what followed", "[N]", _turns),

@@ -19,6 +19,7 @@ QUIET_SECONDS = 0.5
 """How long no key must have come before a question takes the keyboard."""
 
 _FOLDED_LINES, _FOLDED_CHARACTERS = 12, 2000
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _FOLDED = re.compile(r"\[paste \d+: [\d,]+ \w+\]")
 
 
@@ -41,7 +42,6 @@ class Editor:
         self.hint = ""
         """Shown until the next key."""
         self._answer: Callable[[str], None] = lambda text: None
-        self._asking = anyio.Lock()
         self._last_key = 0.0
         self._pastes: dict[str, str] = {}
 
@@ -54,36 +54,35 @@ class Editor:
             self.buffer.document = Document(self._fold(text))
 
     async def ask(self, rows: list[str], redraw: Callable[[], None]) -> str:
-        """The next line that is entered.
+        """The next line that is entered. Ask one question at a time.
 
         Until the keyboard has been quiet, keys belong to the message that is being typed. That message is
         then put aside, so nothing that was typed before the question showed can be part of the answer.
         """
-        async with self._asking:
-            since = time.monotonic()
-            while (left := max(since, self._last_key) + QUIET_SECONDS - time.monotonic()) > 0:
-                await anyio.sleep(left)
-            draft, answers, answered = self.buffer.document, list[str](), anyio.Event()
+        since = time.monotonic()
+        while (left := max(since, self._last_key) + QUIET_SECONDS - time.monotonic()) > 0:
+            await anyio.sleep(left)
+        draft, answers, answered = self.buffer.document, list[str](), anyio.Event()
 
-            def answer(text: str) -> None:
-                answers.append(text)
-                put_back()
-                answered.set()
+        def answer(text: str) -> None:
+            answers.append(text)
+            put_back()
+            answered.set()
 
-            def put_back() -> None:
-                if self.question is not None:
-                    self.question = None
-                    self.buffer.reset(Document(draft.text + self.buffer.text * (not answers)))
-                    redraw()
+        def put_back() -> None:
+            if self.question is not None:
+                self.question = None
+                self.buffer.reset(Document(draft.text + self.buffer.text * (not answers)))
+                redraw()
 
-            self.buffer.reset()
-            self.question, self._answer = rows, answer
-            redraw()
-            try:
-                await answered.wait()
-            finally:
-                put_back()
-            return answers[0]
+        self.buffer.reset()
+        self.question, self._answer = rows, answer
+        redraw()
+        try:
+            await answered.wait()
+        finally:
+            put_back()
+        return answers[0]
 
     def bindings(self) -> KeyBindingsBase:
         keys, buffer = KeyBindings(), self.buffer
@@ -108,12 +107,14 @@ class Editor:
             buffer.insert_text("\n")
         elif buffer.text.strip():
             text = _FOLDED.sub(lambda found: self._pastes.get(found[0], found[0]), buffer.text)
-            if self.question is not None:
-                return self._answer(text)
-            self.history.add(buffer.text, text)
-            buffer.reset()
-            self.submit(text)
-        return None
+            if _UNDECODED.search(text):
+                self.hint = "That is not UTF-8. Check the terminal's encoding."
+            elif self.question is not None:
+                self._answer(text)
+            else:
+                self.history.add(buffer.text, text)
+                buffer.reset()
+                self.submit(text)
 
     def _tab(self, event: KeyPressEvent) -> None:
         state = self.buffer.complete_state

@@ -17,8 +17,8 @@ def styled(text: str, style: str = "") -> Text:
 
 
 def verbatim(text: str, style: str = "") -> Text:
-    """For what the user must judge: even colour codes and carriage returns are spelled out."""
-    return styled(text.replace("\x1b", "\\x1b").replace("\r", "\\r"), style)
+    """For what the user must judge: all that would not show is spelled out, even colour codes."""
+    return Text("".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text), style)
 
 
 def wrap(text: Text, width: int, first: Text | None = None, rest: Text | None = None) -> list[Text]:

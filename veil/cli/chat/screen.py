@@ -9,7 +9,7 @@ from typing import TextIO
 import anyio
 from prompt_toolkit.application import Application
 from prompt_toolkit.data_structures import Size
-from prompt_toolkit.filters import Condition, has_completions
+from prompt_toolkit.filters import Condition, has_completions, is_searching
 from prompt_toolkit.formatted_text import ANSI, AnyFormattedText
 from prompt_toolkit.input import Input
 from prompt_toolkit.layout import (
@@ -146,7 +146,7 @@ class Screen:
         editor, search = self.editor, SearchToolbar(ignore_case=True)
         placeholder = ConditionalProcessor(
             AfterInput(lambda: self.placeholder(), "class:faint"),
-            Condition(lambda: not editor.buffer.text and editor.question is None),
+            Condition(lambda: not editor.buffer.text and editor.question is None) & ~is_searching,
         )
         line = Window(
             BufferControl(

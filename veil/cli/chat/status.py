@@ -43,8 +43,10 @@ class Status:
         rest = [message for message in messages if message.seq > through and message.role != "note"]
         self.context, self.counted = tokens([*summaries[-1:], *rest]), False
 
-    def context_used(self) -> str:
+    def context_used(self, brief: bool = False) -> str:
         about = "~" if self.context and not self.counted else ""
+        if brief and self.window:
+            return f"context {about}{self.context / self.window:.0%}"
         share = f" ({self.context / self.window:.0%})" if self.window else ""
         amount = f"{self.context / 1000:.1f}k" if self.context >= 1000 else str(self.context)
         return f"context {about}{amount}{share}"
@@ -67,6 +69,12 @@ class Status:
             ),
         ]
         ranked = [entry for entry in ranked if entry[1]]
-        while len(ranked) > 1 and sum(len(text) + 3 for _, text, _ in ranked) - 3 > width:
+
+        def too_wide() -> bool:
+            return sum(len(text) + 3 for _, text, _ in ranked) - 3 > width
+
+        if too_wide():
+            ranked[-2] = 2, self.context_used(brief=True), "dim"
+        while len(ranked) > 1 and too_wide():
             ranked.remove(max(ranked))
         return [(text, style) for _, text, style in ranked]
