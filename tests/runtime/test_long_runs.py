@@ -139,3 +139,11 @@ async def test_a_history_is_fitted_before_a_hand_over_and_compact_works(chain, e
         assert await session.compact()
         await session.run("Next")
     assert b.requests[-1].results == [] and "In short." in b.requests[-1] and b.requests[-1].prompt == "Next"
+
+
+async def test_a_failing_summary_model_costs_the_provider_nothing(chain):
+    chain([COUNT, Fail.overflow(), "It counted.", "Done."], [Fail(401)], compaction={"model": "b"})
+    task, messages = await run()
+    assert kinds(task) == [("a", None)] and [summary.text for summary in summaries(messages)] == [
+        "It counted."
+    ]

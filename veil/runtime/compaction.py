@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from veil.core.engine import Capabilities
+from veil.core.errors import EngineError
 from veil.core.fitting import CHARACTERS_PER_TOKEN, oldest, tokens
 from veil.core.history import Reader
 from veil.core.messages import Message, Notice, Summary
@@ -76,14 +77,23 @@ class Compactor:
         return True
 
     async def _summarise(self, route: Route, part: Sequence[Message], room: int) -> str:
+        """If the model that is set for summaries fails, that is no fault of `route`, which stands in."""
+        if spelling := self.settings.model:
+            name, _, model = spelling.partition("/")
+            if name not in self.config.settings.providers:
+                name, model = route.provider, spelling
+            writer = router.resolve(self.config, name, model)
+            window = writer.settings.context_window
+            try:
+                return await self._roll(writer, part, window // 2 if window else room)
+            except EngineError as error:
+                self.ledger.warn(
+                    self.redact(f"{spelling} wrote no summary, so {route.provider} will. {error}")
+                )
+        return await self._roll(route, part, room)
+
+    async def _roll(self, route: Route, part: Sequence[Message], room: int) -> str:
         """In pieces of `room` tokens, each with the summary so far, since the whole may not fit."""
-        if self.settings.model:
-            name, _, model = self.settings.model.partition("/")
-            known = name in self.config.settings.providers
-            route = router.resolve(
-                self.config, *((name, model) if known else (route.provider, self.settings.model))
-            )
-            room = route.settings.context_window // 2 if route.settings.context_window else room
         text, length = quote(part), max(room, 1000) * CHARACTERS_PER_TOKEN
         instructions, summary = self.settings.prompt or INSTRUCTIONS, ""
         for start in range(0, len(text), length):
