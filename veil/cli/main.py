@@ -34,6 +34,8 @@ COMMANDS = {
     "providers": "Show the providers, inspect one, and clear cooldowns.",
     "plugins": "List the installed engines and presets.",
     "serve": "Serve the web page and the HTTP API on this machine.",
+    "acp": "Be an editor's agent, by the Agent Client Protocol.",
+    "mcp": "Offer the agents to other agents, as MCP tools.",
     "usage": "Report tokens and cost by day, agent and provider.",
 }
 """Each is the `app` of a module in `veil.cli.commands`, which is imported only to be run."""

@@ -46,10 +46,12 @@ class Archive:
         return await self._database.run(sessions.get, session_id)
 
     async def list(
-        self, limit: int | None = 50, offset: int = 0, cwd: str | None = None
+        self, limit: int | None = 50, offset: int = 0, cwd: str | None = None, *, top_level: bool = False
     ) -> Sequence[SessionInfo]:
-        """The most recently used first."""
-        return await self._database.run(sessions.page, limit=limit, offset=offset, cwd=cwd)
+        """The most recently used first. `top_level` leaves out those of sub-agents and schedules."""
+        return await self._database.run(
+            sessions.page, limit=limit, offset=offset, cwd=cwd, top_level=top_level
+        )
 
     async def latest(self, cwd: str) -> SessionInfo:
         """The one that `--continue` means: the user's last in this folder."""

@@ -1,0 +1,1 @@
+"""`veil acp`: Veil as an editor's agent, by the Agent Client Protocol."""

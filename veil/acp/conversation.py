@@ -1,0 +1,169 @@
+"""One session that an editor has open: its choices, and its turns from prompt to stop reason."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+import anyio
+from acp import RequestError, schema
+
+from veil.acp.asking import EditorAsker
+from veil.acp.feed import Feed, plain
+from veil.acp.inputs import Block, read_prompt
+from veil.core.asking import Question
+from veil.core.errors import SessionBusy, UsageError
+from veil.core.events import Event, TurnStarted
+from veil.core.messages import Image
+from veil.core.tasks import PermissionMode, Task, TurnOptions
+from veil.core.wording import MODES
+from veil.runtime import router
+from veil.runtime.roster import Roster
+from veil.runtime.session import Session
+from veil.settings.mistakes import suggest
+
+Choice = schema.SessionConfigOptionSelect | schema.SessionConfigOptionBoolean
+
+AUTOMATIC = "*"
+_MODE_NAMES = {
+    "default": "Ask",
+    "acceptEdits": "Accept edits",
+    "plan": "Plan",
+    "bypassPermissions": "Bypass permissions",
+}
+_STOP_REASONS: dict[str, schema.StopReason] = {
+    "length": "max_tokens",
+    "limit": "max_turn_requests",
+    "refusal": "refusal",
+    "blocked": "refusal",
+}
+"""By the kind of a task's error. Any other kind is an error of the request."""
+
+
+class Conversation:
+    """Raises `UsageError` if no turn could start. `warnings` are shown with the first one."""
+
+    def __init__(
+        self, session: Session, tasks: Roster, feed: Feed, flags: TurnOptions, warnings: Sequence[str]
+    ) -> None:
+        self.session, self.feed = session, feed
+        self._tasks, self._flags, self._warnings = tasks, flags, list(warnings)
+        agent = session.config.agent(session.info.agent, session.info.mode)
+        # Settled now, so that the mode which the editor shows is always the one that holds.
+        self._mode = router.permission_mode(agent, flags, session.chain(flags)[0])
+        self._provider = AUTOMATIC
+        self._titled = False
+        self._turn: anyio.CancelScope | None = None
+        self._idle = anyio.Event()
+        session.subscribe(feed)
+        session.subscribe(self._name)
+
+    def require_idle(self) -> None:
+        if self._turn is not None:
+            raise SessionBusy(f"A turn is running in session {self.session.id}. Wait for it, or cancel it.")
+
+    async def prompt(self, blocks: Sequence[Block]) -> schema.PromptResponse:
+        self.require_idle()
+        text, images = read_prompt(blocks)
+        self.feed.begin_turn()
+        while self._warnings:
+            self.feed.remark(self._warnings.pop(0))
+        self._turn, self._idle = anyio.CancelScope(), anyio.Event()
+        try:
+            with self._turn:
+                task = await self._run(text, images)
+                if not self._turn.cancel_called:
+                    return self._respond(task)
+            return schema.PromptResponse(stop_reason="cancelled")
+        finally:
+            self._turn = None
+            self._idle.set()
+
+    def cancel(self) -> None:
+        if self._turn is not None:
+            self._turn.cancel()
+
+    async def close(self) -> None:
+        if self._turn is not None:
+            self._turn.cancel()
+            await self._idle.wait()
+        await self.session.close()
+
+    def modes(self) -> schema.SessionModeState:
+        modes = [schema.SessionMode(id=id, name=_MODE_NAMES[id], description=MODES[id]) for id in MODES]
+        return schema.SessionModeState(current_mode_id=self._mode, available_modes=modes)
+
+    def choices(self) -> list[Choice]:
+        """Newer editors read these in place of `modes`, so the mode is here too."""
+        option = schema.SessionConfigSelectOption
+        modes = [option(value=id, name=_MODE_NAMES[id], description=MODES[id]) for id in MODES]
+        chain = ", then ".join(route.provider for route in self.session.chain(self._flags))
+        providers = [option(value=AUTOMATIC, name="Automatic", description=chain)]
+        for name, entry in self.session.config.settings.providers.items():
+            providers.append(option(value=name, name=name, description=entry.model or entry.type))
+        select = schema.SessionConfigOptionSelect
+        return [
+            select(id="mode", name="Mode", category="mode", current_value=self._mode, options=modes),
+            select(
+                id="provider",
+                name="Provider",
+                category="model",
+                current_value=self._provider,
+                options=providers,
+            ),
+        ]
+
+    def choose(self, id: str, value: str) -> None:
+        """For the turns to come. Raises `UsageError`."""
+        if id == "mode":
+            if value not in MODES:
+                raise UsageError(f"There is no mode {value!r}. {suggest(value, MODES)}")
+            self._mode = cast(PermissionMode, value)
+            self.feed.post(schema.CurrentModeUpdate(current_mode_id=value))
+        elif id == "provider":
+            if value != AUTOMATIC:
+                self.session.config.provider(value)
+            self._provider = value
+        else:
+            raise UsageError(f"There is no option {id!r}. There are mode and provider.")
+        self.feed.post(schema.ConfigOptionUpdate(config_options=self.choices()))
+        if self._turn is not None:
+            self.feed.remark(f"The new {id} holds from the next prompt. Stop this turn to change it now.")
+
+    def _options(self) -> TurnOptions:
+        options = replace(self._flags, permission_mode=self._mode)
+        if self._provider == AUTOMATIC:
+            return options
+        return replace(options, provider=None, prefer=self._provider, model=None)
+
+    async def _run(self, text: str, images: Sequence[Image]) -> Task:
+        session, asker = self.session, EditorAsker(self.feed)
+        await session.refresh()
+        last = await self._tasks.get(session.info.task_id) if session.info.task_id else None
+        if last is None or last.status != "waiting" or not isinstance(last.pending, Question):
+            return await session.run(text, self._options(), images=images, asker=asker)
+        if images:
+            raise UsageError("The agent waits for an answer to its question. Send that first, with no image.")
+        return await session.resume(last.task_id, self._options(), asker=asker, answer=text)
+
+    def _respond(self, task: Task) -> schema.PromptResponse:
+        reason: schema.StopReason = "cancelled" if task.status in ("interrupted", "cancelled") else "end_turn"
+        if task.error is not None:
+            if task.error.kind not in _STOP_REASONS:
+                raise RequestError(-32603, task.error.message, {"kind": task.error.kind})
+            reason = _STOP_REASONS[task.error.kind]
+            self.feed.remark(task.error.message)
+        if isinstance(task.pending, Question):
+            options = "".join(f"\n- {plain(option)}" for option in task.pending.options)
+            self.feed.say(f"{task.pending.text}\n{options}".strip())
+        usage = schema.Usage(
+            total_tokens=task.usage.input_tokens + task.usage.output_tokens,
+            input_tokens=task.usage.input_tokens,
+            output_tokens=task.usage.output_tokens,
+            cached_read_tokens=task.usage.cached_tokens,
+        )
+        return schema.PromptResponse(stop_reason=reason, usage=usage)
+
+    def _name(self, event: Event) -> None:
+        if isinstance(event, TurnStarted) and not self._titled:
+            self._titled = True
+            self.feed.post(schema.SessionInfoUpdate(title=self.session.info.title or event.task.title))
