@@ -69,7 +69,7 @@ def test_doctor_reports_each_provider_and_fails_on_an_error(model, project, cli)
 
 
 def test_doctor_with_nothing_set_up_says_how_to_start(cli):
-    assert "veil demo" in cli("doctor", status=1).out
+    assert "OPENAI_API_KEY" in cli("doctor", status=1).out
 
 
 def test_providers_shows_cooldowns_and_clears_them(model, cli):

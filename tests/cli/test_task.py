@@ -94,7 +94,7 @@ def test_bad_usage_is_exit_2_with_a_reason_and_no_request(args, words, model, pr
 
 
 def test_with_no_provider_it_says_how_to_start(cli):
-    assert "veil demo" in cli("task", "Hi", status=2).err
+    assert "OPENAI_API_KEY" in cli("task", "Hi", status=2).err
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

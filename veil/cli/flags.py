@@ -1,6 +1,6 @@
 """The flags that shape a turn, in groups for `options.grouped`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -76,4 +76,4 @@ class Choices:
     ] = False
 
     def options(self, output_schema: JsonObject | None = None) -> TurnOptions:
-        return TurnOptions(**vars(self) | {"wait": self.wait or None, "output_schema": output_schema})
+        return replace(TurnOptions(**vars(self)), wait=self.wait or None, output_schema=output_schema)

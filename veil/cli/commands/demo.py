@@ -17,7 +17,8 @@ from veil.cli.progress import Progress
 from veil.cli.running import run
 from veil.core.encoding import dumps
 from veil.core.errors import EngineError, VeilError
-from veil.core.events import AttemptStarted, Event, ToolFinished
+from veil.core.events import AttemptStarted, Event, Recorded, ToolFinished
+from veil.core.messages import JsonObject
 from veil.core.tasks import Task
 from veil.runtime.runtime import Runtime
 from veil.settings.providers import ClaudeProvider
@@ -65,7 +66,7 @@ def demo(json: Json = False) -> None:
     handed = describe.count(len(ending.requests[0].results), "tool call")
     stage.line(f"\n{task.output}\n")
     stage.line(f"{_NAMES[second[1]]} got the prompt and {handed} with their results, as real turns.", "green")
-    stage.line("Veil ran the tests once more itself, and they pass.", "green")
+    stage.line("The demo ran the tests again, outside the agent, and they pass.", "green")
     stage.line("With your own providers: `veil doctor`, then `veil chat`.", "dim")
     if json:
         out_json(task)
@@ -103,7 +104,7 @@ def _elsewhere() -> Iterator[Path]:
             os.environ.update(before)
 
 
-def _furnish(folder: Path, providers: dict[str, object]) -> None:
+def _furnish(folder: Path, providers: dict[str, JsonObject]) -> None:
     first, second = providers
     settings = {
         "providers": providers,
@@ -121,6 +122,8 @@ async def _perform(runtime: Runtime, stage: Progress) -> Task:
             stage.line(f"\n{_NAMES[runtime.config.settings.providers[event.provider].type]}", "cyan")
             stage.provider = event.provider
             return
+        if isinstance(event, Recorded) and event.message.role == "note":
+            stage.line("")
         stage(event)
         if isinstance(event, ToolFinished):
             for line in (event.result.diff or "").partition("\n@@")[2].splitlines()[1:]:
