@@ -117,9 +117,11 @@ def run_task(
 
     try:
         run(common, lambda runtime: watcher.follow(runtime, start(runtime, watcher)), tell=tell)
-    except Interrupted:
+    except VeilError as error:
         if not watcher.ended:
             raise
+        if not isinstance(error, Interrupted):  # the result is out, and stdout must hold only that
+            err(f"veil: {error}", "red")
     if watcher.fault or watcher.task is None:
         raise watcher.fault or Interrupted()
     raise typer.Exit(EXIT_STATUS.get(watcher.task.status, 0))

@@ -2,8 +2,10 @@
 
 import json
 import re
+from typing import TYPE_CHECKING
 
-from veil.core.messages import ToolCall, ToolResult
+if TYPE_CHECKING:  # `veil --help` imports this module, and must not import pydantic
+    from veil.core.messages import ToolCall, ToolResult
 
 MODES = {
     "default": "Ask before changing or running anything",
@@ -31,7 +33,7 @@ def one_line(text: str, width: int = 100) -> str:
     return line[: width - 1] + "…" if cut else line
 
 
-def subject(call: ToolCall, cwd: str = "", width: int = 100) -> str:
+def subject(call: "ToolCall", cwd: str = "", width: int = 100) -> str:
     """What the call acts on. A path inside `cwd` is given from there."""
     arguments = call.arguments
     if call.malformed is not None:
@@ -45,12 +47,12 @@ def subject(call: ToolCall, cwd: str = "", width: int = 100) -> str:
     return one_line(text.removeprefix(cwd.rstrip("/") + "/") if key == "path" and cwd else text, width)
 
 
-def call_line(call: ToolCall, cwd: str = "", width: int = 100) -> str:
+def call_line(call: "ToolCall", cwd: str = "", width: int = 100) -> str:
     """As a rule would spell it: `bash(pytest -q)`."""
     return f"{one_line(call.name, 64)}({subject(call, cwd, width)})"
 
 
-def result_line(call: ToolCall, result: ToolResult, width: int = 100) -> str:
+def result_line(call: "ToolCall", result: "ToolResult", width: int = 100) -> str:
     """The size of an edit or of what was read, a command's last line, or else the first line."""
     if result.diff and not result.is_error:
         body = result.diff.partition("\n@@")[2]
@@ -59,7 +61,9 @@ def result_line(call: ToolCall, result: ToolResult, width: int = 100) -> str:
         return count(len(result.images), "image")
     text = result.text.strip()
     if call.name == "bash":
-        return one_line(text.rpartition("\n")[2], width) or "no output"
+        *earlier, last = text.rsplit("\n", 2)
+        has_status = earlier and result.is_error and last.startswith("[")
+        return one_line(f"{one_line(earlier[-1], width * 3 // 4)} {last}" if has_status else last, width)
     if call.name in _COUNTED and not result.is_error and ("\n" in text or call.name == "read_file"):
         return count(text.count("\n") + 1, "line")
     return one_line(text.partition("\n")[0], width) or "done"

@@ -10,7 +10,7 @@ from veil.cli.running import working_folder
 from veil.core.errors import SettingsError
 from veil.settings import trust as records
 from veil.settings.loading import Configuration, load
-from veil.settings.places import find_home, find_root
+from veil.settings.places import find_home, find_root, project_of
 
 app = new_app()
 
@@ -31,13 +31,13 @@ def trust(
     enabled: tuple[str, ...] = ()
     if revoke:  # with no settings read, since broken ones must not stand in the way
         home = find_home()
-        root = find_root(working_folder().resolve(), home)
+        root = project_of(find_root(working_folder().resolve(), home))
         was = records.is_trusted(home, root)
         records.revoke(home, root)
         line = f"{root} is no longer trusted." if was else f"{root} was not trusted."
     else:
         config, enabled = wanted(common)
-        root = config.root
+        root = config.project
         line = f"{root} is trusted {'already' if records.is_trusted(config.home, root) else 'now'}."
         records.grant(config.home, root)
     if json:
