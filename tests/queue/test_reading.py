@@ -76,6 +76,8 @@ def test_the_input_keeps_its_own_names_and_a_likely_typo_is_pointed_out():
         ("a.csv", "a,A\n1,2\n", "{a}", "line 2: has two columns"),
         ("a.csv", "a;b\n1;2\n", "{c}", "any of these: {a}, {b}"),
         ("a.csv", "a,b\n1,2\n", None, "has no column `prompt`"),
+        ("a.csv", "```\nprompt\na\n```\n", None, "line 4: is a Markdown fence"),
+        ("a.txt", '[\n  "a",\n  "b"\n]', None, "line 1: is not JSON"),
         ("a.csv", "prompt\n", None, "has no items"),
         ("a.csv", "", None, "has no items"),
         ("a.txt", "a\n", "no braces", "names none of its columns"),
@@ -90,6 +92,10 @@ def test_a_fault_is_named_by_its_line(name, content, template, message):
         read(name, content, template)
     assert str(raised.value).startswith(name)
     assert message in str(raised.value)
+
+
+def test_a_row_of_totals_is_pointed_out():
+    assert "line 3: looks like a total" in read("a.csv", "path,n\na.py,1\nTotal,1\n", "{path}").warnings[0]
 
 
 def test_too_many_items_are_refused():

@@ -19,6 +19,9 @@ MAX_BYTES = 1 << 30
 _MAX_COLUMNS = 10_000
 _WHOLE_ROW = "prompt", "line", "input"
 """What a template may call a row that has no columns."""
+_JSON_START = re.compile(r'\{\s*("|$)|\[\s*([{"]|$)')
+_FENCE = re.compile(r"```\w*")
+_TOTAL = re.compile(r"(grand |sub)?(total|sum)s?:?", re.IGNORECASE)
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
@@ -52,7 +55,7 @@ class BatchFile:
             with self._path.open(encoding=encoding, errors="surrogateescape") as file:
                 for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 2), ""), 1):
                     if _NOT_TEXT.search(line):
-                        raise BadLine(number, "is not UTF-8 text. Save the file as UTF-8, or as CSV UTF-8.")
+                        raise BadLine(number, "is not UTF-8 text, or has a NUL in it. Save it as UTF-8.")
                     if len(line.rstrip("\n")) > MAX_LINE:
                         raise BadLine(number, f"is longer than {MAX_LINE:,} characters.")
                     yield line.removeprefix("\ufeff")  # each of several joined files may have a BOM
@@ -75,7 +78,7 @@ class BatchFile:
         if self._name.lower().endswith((".jsonl", ".ndjson", ".json")):
             return True
         first = next(rows.plain(self._lines()), None)
-        return first is not None and re.match(r'\{\s*"', first.input) is not None
+        return first is not None and _JSON_START.match(first.input) is not None
 
     def _rows(self) -> Iterator[Row]:
         if self._header is not None:
@@ -95,6 +98,8 @@ class BatchFile:
                 )
         if not count:
             raise UsageError(f"{self._name}: has no items. Give one prompt, object or row on each line.")
+        if self._header and row.cells and _TOTAL.fullmatch(row.cells[0][1]):
+            self.warnings.append(f"{self._name}, line {row.line}: looks like a total, but runs as an item.")
         if not columns:
             lone = template.words if len(template.words) == 1 else []
             columns = dict.fromkeys(
@@ -122,6 +127,8 @@ class BatchFile:
             raise BadLine(
                 row.line, f"has nothing in {' or '.join(map(repr, values))}. Fill it in, or remove it."
             )
+        if all(map(_FENCE.fullmatch, values.values())):
+            raise BadLine(row.line, "is a Markdown fence. Remove it.")
         prompt = self._template.fill(values)
         if len(prompt) > orders.MAX_PROMPT:
             raise BadLine(row.line, f"makes a prompt of more than {orders.MAX_PROMPT:,} characters.")
