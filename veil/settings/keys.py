@@ -79,7 +79,7 @@ def _texts(key: str, value: Any) -> Iterator[tuple[str, str]]:
         yield key, value
     elif isinstance(value, dict):
         for name, item in value.items():
-            yield from _texts(name, item)
+            yield from _texts(str(name), item)
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _texts(key, item)

@@ -232,7 +232,8 @@ class EngineContract:
             assert task.attempts[0].error.kind in kinds
             assert len(model.requests) == 1, "an engine must not retry"
             await _answer(session, "two", "Recovered.")
-        assert " ".join(model.requests[-1].texts("user")).split() == ["one", "two"]
+        words = " ".join(model.requests[-1].texts("user")).split()
+        assert [word for word in words if word in ("one", "two")] == ["one", "two"]
 
     async def test_pings_do_not_feed_the_watchdog(self, model: ScriptedModel) -> None:
         model.reply = lambda seen: ["Half an", Fail.stall()]

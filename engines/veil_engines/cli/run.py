@@ -102,6 +102,7 @@ class Run:
             while process.returncode is None:  # `wait` would also wait for descendants that hold a pipe
                 await anyio.sleep(0.005)
             self._undelivered = self._open_calls > 0
+        assert process.returncode is not None
         return process.returncode
 
     async def _start(self, stack: AsyncExitStack, tasks: TaskGroup) -> Process:

@@ -46,5 +46,6 @@ def parse_event(event: JsonObject) -> Reading | None:
             return Reading()  # 0.24 streams an error as if the model had said it, and then states it.
         case {"type": "result", "is_error": True, "error": {"message": str(message)}}:
             if stated := _ERROR.match(message):
-                return Reading(error=EngineError(classify(stated[1] and int(stated[1])), message[:2000]))
+                kind = classify(int(stated[1]) if stated[1] else None)
+                return Reading(error=EngineError(kind, message[:2000]))
     return None
