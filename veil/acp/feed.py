@@ -91,8 +91,9 @@ class Feed:
 
     def say(self, markdown: str) -> None:
         """A paragraph of its own."""
-        self._write(markdown if self._gap or Text not in self._streamed else f"\n\n{markdown}")
-        self._gap = "\n\n"
+        if Text in self._streamed:
+            self._gap = "\n\n"
+        self._write(f"{markdown}\n\n")
 
     def remark(self, text: str) -> None:
         """Veil's own words, in the conversation."""
