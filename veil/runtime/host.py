@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from veil.core.engine import Engine, EngineFactory, Site
 from veil.core.errors import EngineError, SessionBusy, StoreError
+from veil.core.events import Event
 from veil.core.tasks import Status
 from veil.process.children import Children
 from veil.runtime.router import Route
@@ -45,6 +46,8 @@ class Host:
         self.database, self.holder, self.children, self.group = database, holder, children, group
         self.doorbells: dict[str, Doorbell] = {}
         """By session."""
+        self.followers: dict[str, list[Callable[[Event, int], None]]] = {}
+        """By session. Each gets the events of any turn here, with the number of the last message so far."""
         self._engine_for = engine_for
         self._places: dict[tuple[str, int], anyio.Semaphore] = {}
         self._leased: set[str] = set()

@@ -84,6 +84,8 @@ class Ledger:
     def publish(self, event: Event) -> None:
         for listener in tuple(self.listeners):
             listener(event)
+        for follower in self._host.followers.get(self.session_id, ()):
+            follower(event, self.last_seq)
 
     def warn(self, text: str) -> None:
         self.publish(Notice("warning", text))

@@ -44,8 +44,7 @@ def serve(
         err(f"The API is described at {url}/docs. Ctrl-C stops the server.", "dim")
 
     async def work(runtime: "Runtime") -> None:
-        await runtime.sessions.list(1)  # a database that cannot be used ends the command here
-        async with serving(runtime, listener, token):
+        async with runtime.queue.serving(), serving(runtime, listener, token):
             announce("http://{}:{}".format(*listener.getsockname()))
             await anyio.sleep_forever()
 

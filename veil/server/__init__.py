@@ -1,0 +1,1 @@
+"""`veil serve`: the HTTP API and the web page."""

@@ -1,0 +1,59 @@
+"""The API, the page and the guard, put together."""
+
+from importlib import metadata
+from pathlib import Path
+
+from fastapi import APIRouter, FastAPI, HTTPException, Response, Security
+from fastapi.security import HTTPBearer
+from starlette.types import ASGIApp
+
+from veil.runtime.remote import Remote
+from veil.runtime.runtime import Runtime
+from veil.server.guard import Guard
+from veil.server.replies import PROBLEMS, report_failures
+from veil.server.routes import batches, messages, sessions, setup, tasks
+
+_STATIC = Path(__file__).with_name("static")
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+_page = APIRouter(include_in_schema=False)
+
+
+@_page.get("/static/{name}")
+async def _file(name: str) -> Response:
+    found = next((path for path in _STATIC.iterdir() if path.name == name), None)
+    if found is None or found.suffix not in _MEDIA_TYPES:
+        raise HTTPException(404)
+    return Response(found.read_bytes(), media_type=_MEDIA_TYPES[found.suffix])
+
+
+@_page.get("/")
+async def _index() -> Response:
+    return await _file("index.html")
+
+
+@_page.get("/docs")
+async def _reference() -> Response:
+    """FastAPI's own pages load their scripts from a CDN."""
+    return await _file("reference.html")
+
+
+def application(runtime: Runtime, remote: Remote, token: str) -> ASGIApp:
+    app = FastAPI(
+        title="Veil",
+        version=metadata.version("veil"),
+        description="Lists are arrays. If there is more, a `Link` header gives the next page.",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.runtime, app.state.remote = runtime, remote
+    report_failures(app)
+    # This only describes the token. The guard checks it, before any body is read.
+    bearer = Security(HTTPBearer(scheme_name="token", auto_error=False))
+    for routes in (sessions, messages, tasks, batches, setup):
+        app.include_router(routes.router, prefix="/v1", responses=PROBLEMS, dependencies=[bearer])
+    app.include_router(_page)
+    return Guard(app, token)

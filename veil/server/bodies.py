@@ -1,0 +1,140 @@
+"""What requests may hold. An unknown field is a mistake, never ignored."""
+
+from base64 import b64decode
+from dataclasses import fields
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from veil.core.batches import CONCURRENCY, BatchOrder, Item
+from veil.core.errors import ToolError, UsageError
+from veil.core.messages import Image
+from veil.core.tasks import PermissionMode, TurnOptions
+from veil.core.wording import one_line
+from veil.runtime.batch.batches import MAX_CONCURRENCY
+from veil.runtime.batch.reading import MAX_ITEMS
+from veil.runtime.orders import check_prompt
+from veil.tools.images import encode
+
+MAX_SEQ = 2**31 - 1
+
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
+Count = Annotated[int, Field(ge=1, le=10**15)]
+Amount = Annotated[float, Field(gt=0, le=10**9)]
+Seq = Annotated[int, Field(ge=0, le=MAX_SEQ)]
+Words = Annotated[str, Field(min_length=1)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+
+class Options(Body):
+    """The flags of `veil task`."""
+
+    provider: Name | None = None
+    """Run on this provider alone."""
+    prefer: Name | None = None
+    """Put this provider first in the agent's chain."""
+    model: Name | None = None
+    """The model of the chain's first provider."""
+    effort: Name | None = None
+    permission_mode: PermissionMode | None = None
+    output_schema: dict[str, Any] | None = None
+    """A JSON Schema that the answer must fit."""
+    max_steps: Count | None = None
+    max_tokens: Count | None = None
+    max_usd: Amount | None = None
+    timeout: Amount | None = None
+    """Seconds."""
+    wait: bool | None = None
+    """Sleep through usage limits and a spent daily budget."""
+
+    def options(self) -> TurnOptions:
+        return TurnOptions(**{field.name: getattr(self, field.name) for field in fields(TurnOptions)})
+
+
+class NewMessage(Options):
+    prompt: Words
+    images: Annotated[list[str], Field(max_length=20)] = []
+    """PNG, JPEG, GIF or WebP files, in base64."""
+
+    def pictures(self) -> list[Image]:
+        try:
+            return [encode(b64decode("".join(data.split()), validate=True)) for data in self.images]
+        except ValueError:
+            raise UsageError("images: give each file in base64, with no `data:` prefix.") from None
+        except ToolError as error:
+            raise UsageError(f"images: {error}") from None
+
+
+class NewTask(NewMessage):
+    agent: Name | None = None
+    session_id: Name | None = None
+    """Go on with this session."""
+    worktree: bool = False
+    """Work in a git worktree of its own."""
+
+
+class Budget(Body):
+    max_steps: Count | None = None
+    max_tokens: Count | None = None
+    max_usd: Amount | None = None
+
+
+class NewBatch(Options):
+    prompts: Annotated[list[Words], Field(min_length=1, max_length=MAX_ITEMS)]
+    """One task each. The limits beside this field hold for each of them."""
+    title: Name | None = None
+    agent: Name | None = None
+    concurrency: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)] = CONCURRENCY
+    worktree: bool = False
+    """Give each task a git worktree of its own."""
+    budget: Budget = Budget()
+    """For all the tasks together."""
+
+    def order(self) -> BatchOrder:
+        return BatchOrder(
+            title=self.title or one_line(self.prompts[0], 80),
+            agent=self.agent,
+            options=self.options(),
+            concurrency=self.concurrency,
+            worktree=self.worktree,
+            **self.budget.model_dump(),
+        )
+
+    def items(self) -> list[Item]:
+        """All are checked before the first is stored."""
+        for index, prompt in enumerate(self.prompts):
+            try:
+                check_prompt(prompt)
+            except UsageError as error:
+                raise UsageError(f"prompts.{index}: {error}") from None
+        return [Item(prompt, prompt) for prompt in self.prompts]
+
+
+class NewSession(Body):
+    agent: Name | None = None
+
+
+class Renaming(Body):
+    title: Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class Forking(Body):
+    at: Seq | None = None
+    """The last message to keep. The default is all."""
+
+
+class Rewinding(Body):
+    to: Seq | None = None
+    """The last message to keep. The default takes back the last turn."""
+
+
+class Said(Body):
+    text: Words
+
+
+class Answer(Body):
+    answer: Words
+    """To an approval: `once`, `session`, `no`, or any other text, which denies it with that reason."""

@@ -1,0 +1,72 @@
+"""A session's conversation: reading it, following it, and taking part."""
+
+from typing import Annotated
+
+import anyio
+from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
+
+from veil.core.messages import Message
+from veil.core.tasks import Task
+from veil.server import markdown
+from veil.server.bodies import MAX_SEQ, NewMessage, Said
+from veil.server.events import MAX_STREAMS, EventStream
+from veil.server.replies import Json
+from veil.server.routes.common import Id, Limit, TheRemote, TheRuntime, linked
+
+router = APIRouter(tags=["messages"])
+
+After = Annotated[int, Query(ge=0, le=MAX_SEQ, description="Start after the message with this `seq`.")]
+
+
+@router.get("/sessions/{session_id}/messages", response_model=list[Message])
+async def list_messages(
+    request: Request, runtime: TheRuntime, session_id: Id, after: After = 0, limit: Limit = 100
+) -> Json:
+    """The oldest first."""
+    found = await runtime.sessions.messages(session_id, after, limit + 1)
+    return linked(request, found, limit, after=found[:limit][-1].seq if found else after)
+
+
+@router.post("/sessions/{session_id}/messages", response_model=Task, status_code=202)
+async def send_message(remote: TheRemote, session_id: Id, body: NewMessage) -> Json:
+    """Start a turn, which is returned as soon as it runs. What needs approval waits in /v1/approvals."""
+    return Json(await remote.send(session_id, body.prompt, body.options(), body.pictures()), 202)
+
+
+@router.post("/sessions/{session_id}/steer", response_model=Task, status_code=202)
+async def steer_turn(remote: TheRemote, session_id: Id, body: Said) -> Json:
+    """Give the running turn a message for its next step, whichever process runs it."""
+    return Json(await remote.steer(session_id, body.text), 202)
+
+
+@router.post("/sessions/{session_id}/stop", response_model=Task)
+async def stop_turn(remote: TheRemote, session_id: Id) -> Json:
+    """Interrupt the running turn, whichever process runs it. It can be resumed."""
+    return Json(await remote.stop(session_id))
+
+
+@router.get(
+    "/sessions/{session_id}/events",
+    response_class=Response,
+    responses={200: {"content": {EventStream.media_type: {"schema": {"type": "string"}}}}},
+)
+async def follow_session(
+    runtime: TheRuntime,
+    session_id: Id,
+    after: After = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, le=MAX_SEQ, description="Overrides `after`.")] = None,
+    markdown: Annotated[bool, Query(description="Add each answer as a tree of elements.")] = False,
+) -> EventStream:
+    """Server-sent events: each `message` once and in order, with its `seq` as the id, and a `state`
+    whenever the session or its latest turn changes. A turn in this process adds passing events, such as
+    `text_delta`."""
+    info = await runtime.sessions.get(session_id)
+    if sum(map(len, runtime.host.followers.values())) >= MAX_STREAMS:
+        raise HTTPException(429, f"{MAX_STREAMS} event streams are open. Close one first.")
+    return EventStream(runtime, info.session_id, after if last_event_id is None else last_event_id, markdown)
+
+
+@router.post("/markdown", include_in_schema=False)
+async def parse_markdown(body: Said) -> Json:
+    """For the page, while a reply is still being written."""
+    return Json(await anyio.to_thread.run_sync(markdown.tree, body.text))

@@ -1,0 +1,85 @@
+"""Sessions: listing, searching and reshaping them."""
+
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from veil.core.sessions import Match, SessionInfo
+from veil.core.tasks import Status
+from veil.runtime.archive import Branch, SessionRecord
+from veil.server.bodies import Forking, NewSession, Renaming, Rewinding
+from veil.server.replies import Json
+from veil.server.routes.common import Id, ThePage, TheRemote, TheRuntime
+
+router = APIRouter(tags=["sessions"])
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ListedSession(SessionInfo):
+    status: Status | None
+    """That of its latest turn."""
+
+
+@router.get("/sessions", response_model=list[ListedSession])
+async def list_sessions(runtime: TheRuntime, page: ThePage) -> Json:
+    """The most recently used first, from all folders."""
+    found = await runtime.sessions.list(page.wanted, page.offset)
+    turns = await runtime.tasks.list(None, ids=[info.task_id for info in found if info.task_id])
+    statuses = {task.session_id: task.status for task in turns}
+    return page.reply([ListedSession(**asdict(info), status=statuses.get(info.session_id)) for info in found])
+
+
+@router.post("/sessions", response_model=SessionInfo, status_code=201)
+async def create_session(runtime: TheRuntime, body: NewSession | None = None) -> Json:
+    """An empty chat in the server's folder."""
+    async with runtime.session(agent=body.agent if body else None, mode="chat") as session:
+        await session.save()
+        return Json(session.info, 201)
+
+
+@router.get("/search", response_model=list[Match])
+async def search_sessions(
+    runtime: TheRuntime,
+    page: ThePage,
+    q: Annotated[str, Query(max_length=1000, description="No character is an operator.")],
+) -> Json:
+    """Sessions with a message that has all these words, the newest first."""
+    return page.cut(await runtime.sessions.search(q, page.offset + page.wanted))
+
+
+@router.get("/sessions/{session_id}", response_model=SessionRecord)
+async def show_session(runtime: TheRuntime, session_id: Id) -> Json:
+    """With all its messages, as `veil sessions show --json` prints it."""
+    return Json(await runtime.sessions.record(session_id))
+
+
+@router.patch("/sessions/{session_id}", response_model=SessionInfo)
+async def rename_session(runtime: TheRuntime, session_id: Id, body: Renaming) -> Json:
+    return Json(await runtime.sessions.rename(session_id, body.title))
+
+
+@router.delete("/sessions/{session_id}", response_model=SessionInfo)
+async def delete_session(runtime: TheRuntime, remote: TheRemote, session_id: Id) -> Json:
+    """With its messages and tasks. What it cost stays in the usage report."""
+    deleted = await runtime.sessions.delete(session_id)
+    await remote.release(deleted.session_id)
+    return Json(deleted)
+
+
+@router.post("/sessions/{session_id}/fork", response_model=SessionInfo, status_code=201)
+async def fork_session(runtime: TheRuntime, session_id: Id, body: Forking | None = None) -> Json:
+    """A new session with a copy of the messages."""
+    return Json(await runtime.sessions.fork(session_id, body.at if body else None), 201)
+
+
+@router.post("/sessions/{session_id}/rewind", response_model=SessionInfo)
+async def rewind_session(runtime: TheRuntime, session_id: Id, body: Rewinding | None = None) -> Json:
+    """Take messages back. Files stay as they are."""
+    return Json(await runtime.sessions.rewind(session_id, body.to if body else None))
+
+
+@router.get("/sessions/{session_id}/tree", response_model=Branch)
+async def show_tree(runtime: TheRuntime, session_id: Id) -> Json:
+    """The session and those that its agent started, each with what it spent."""
+    return Json(await runtime.sessions.tree(session_id))
