@@ -1,0 +1,65 @@
+"""What Veil adds to the real `claude` and `codex`, and how fast a turn changes engines."""
+
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+from itertools import permutations
+from statistics import median
+
+from benchmarks.figures import Row, Setup, medians
+from benchmarks.room import PROGRAMS, VEIL, Invalid, open_room
+from veil.testing import ENGINES, Fail, ScriptedModel, Seen
+
+_BARE = {"claude-cli": "bare SDK", "codex-cli": "bare app-server"}
+
+
+def warm(setup: Setup) -> Iterator[Row]:
+    """A turn on a CLI that is already running, through Veil and without it."""
+    for engine, bare in _BARE.items():
+        runs = [warm_turn(engine, 40) for _ in range(setup.rounds)]
+        ours, theirs = (median(run[side] for run in runs) for side in ("veil", "bare"))
+        yield Row(f"Warm turn on `{engine}`", "ms", ours, bare, theirs, 1.25)
+
+
+def warm_turn(engine: str, turns: int) -> dict[str, float]:
+    """The median milliseconds of each side. The answers prove that each kept its whole conversation."""
+
+    def reply(seen: Seen) -> str:
+        return f"Answer {len(seen.texts('assistant')) + 1}."
+
+    with open_room() as room, ScriptedModel(reply, record=False) as model:
+        room.configure(cli=model.provider(engine))
+        taken = room.ask("warm_turns.py", turns)
+    for side, answers in taken.items():
+        if [text for text, _ in answers] != [f"Answer {n}." for n in range(1, turns + 1)]:
+            raise Invalid(f"The {side} side of {engine} gave the wrong answers: {answers[:3]}")
+    return {side: median(seconds for _, seconds in answers[1:]) * 1000 for side, answers in taken.items()}
+
+
+def failover(setup: Setup) -> Iterator[Row]:
+    """From a usage limit to the first request of the next engine, on every ordered pair."""
+    for state, limit in {"warm": 1.0, "cold": 2.5}.items():
+        pairs = {f"{a} {b}": partial(handover, a, b, state == "warm") for a, b in permutations(ENGINES, 2)}
+        took = medians(pairs, setup.rounds)
+        for engine in ENGINES:
+            slower = max(seconds for pair, seconds in took.items() if pair.endswith(engine))
+            yield Row(f"Failover to `{engine}`, {state}", "s", slower, "the limit", limit, 1)
+
+
+def handover(first: str, second: str, warm: bool) -> float:
+    """Seconds. Cold is a `veil task`; warm is the second failover of one process, in a new session."""
+    failed_at: list[float] = []
+
+    def fail(seen: Seen) -> Fail:
+        failed_at.append(time.monotonic())
+        return Fail.usage_limit()
+
+    with open_room() as room, ScriptedModel(fail) as a, ScriptedModel(lambda seen: "Done.") as b:
+        room.configure(a=a.provider(first), b=b.provider(second))
+        cost = room.run([sys.executable, PROGRAMS / "two_tasks.py", "Go."] if warm else [VEIL, "task", "Go."])
+    tasks = 2 if warm else 1
+    asked = [seen.prompt for seen in b.requests]
+    if (len(failed_at), asked, cost.output.split()) != (tasks, ["Go."] * tasks, ["Done."] * tasks):
+        raise Invalid(f"The turn did not go from {first} to {second} once for each task.")
+    return b.requests[-1].at - failed_at[-1]

@@ -1,0 +1,1 @@
+"""Scripts that the benchmarks start as processes of their own. None imports the benchmarks."""
