@@ -1,5 +1,6 @@
 """The one way that Veil starts a program."""
 
+import glob
 import itertools
 import signal
 import subprocess
@@ -74,6 +75,19 @@ class Children:
         """A private folder for the length of the block."""
         with tempfile.TemporaryDirectory(dir=self._presence.folder, ignore_cleanup_errors=True) as name:
             yield Path(name)
+
+    @contextmanager
+    def drafts(self, folder: Path, pattern: str) -> Iterator[None]:
+        """Files in `folder` whose names fit `pattern` are half-written ones, and end with the block."""
+        everywhere = f"{glob.escape(str(folder))}/{pattern}"
+        note = self._presence.folder / f"{next(self._numbers)}.drafts"
+        with suppress(OSError):  # a full disk at home must not stop a write elsewhere
+            note.symlink_to(everywhere)
+        try:
+            yield
+        finally:
+            reaper.discard(everywhere)
+            note.unlink(missing_ok=True)
 
     def close(self) -> None:
         if self._reaper is not None:

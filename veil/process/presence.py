@@ -2,12 +2,13 @@
 
 import fcntl
 import os
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from veil.process.reaper import sweep
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +55,8 @@ def present(parent: Path) -> Iterator[Presence]:
         with exclusively(parent):  # so that no sweep meets a folder before its lock
             for other in parent.iterdir():
                 if not is_alive(other):
-                    shutil.rmtree(other, ignore_errors=True)
+                    sweep(other)
             folder.mkdir(mode=0o700)
             descriptor = held.enter_context(exclusively(folder))
-        held.callback(shutil.rmtree, folder, ignore_errors=True)
+        held.callback(sweep, folder)
         yield Presence(folder, descriptor)

@@ -6,6 +6,7 @@ On Linux, either is enough to be found. Elsewhere only the child's process group
 This file runs without site-packages, so that it starts in milliseconds. It imports nothing of Veil's.
 """
 
+import glob
 import os
 import shutil
 import signal
@@ -41,13 +42,27 @@ def kill(leaders: Collection[int], mark: bytes) -> None:
         time.sleep(0.005)
 
 
+def discard(pattern: str) -> None:
+    for path in glob.iglob(pattern, include_hidden=True):  # noqa: PTH207 - the pattern is absolute
+        with suppress(OSError):
+            Path(path).unlink()
+
+
+def sweep(folder: Path) -> None:
+    """Remove a dead process's folder, and the drafts whose patterns it had noted there as symlinks."""
+    with suppress(OSError):
+        for note in folder.glob("*.drafts"):
+            discard(os.readlink(note))  # noqa: PTH115 - it is no path
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def main(mark: str, folder: str) -> None:
     leaders: set[int] = set()
     for line in sys.stdin:  # a pid that has started, or minus one that is gone; ends when Veil does
         pid = int(line)
         (leaders.add if pid > 0 else leaders.discard)(abs(pid))
     kill(leaders, mark.encode())
-    shutil.rmtree(folder, ignore_errors=True)
+    sweep(Path(folder))
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def open_regular(path: Path) -> tuple[BinaryIO, int]:
     return path.open("rb"), status.st_size
 
 
-def replace(path: Path, data: bytes) -> None:
+def replace(path: Path, data: bytes, context: ToolContext) -> None:
     """Give the file this content in one step. Its mode, its owner and symlinks to it stay as they are."""
     target = Path(os.path.realpath(path))
     try:
@@ -67,8 +67,8 @@ def replace(path: Path, data: bytes) -> None:
     if before and not os.access(target, os.W_OK):  # a rename would not ask
         raise OSError("the file is read-only")
     draft = target.with_name(f".veil-{secrets.token_hex(6)}.tmp")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if before else 0o666)
-    try:
+    with context.children.drafts(draft.parent, draft.name):
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if before else 0o666)
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
             file.flush()
@@ -78,5 +78,3 @@ def replace(path: Path, data: bytes) -> None:
                 os.fchmod(descriptor, stat.S_IMODE(before.st_mode))
             os.fsync(descriptor)
         draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -53,7 +53,7 @@ async def memory_write(arguments: Note, context: ToolContext) -> str:
             data = _with_note(before, arguments).encode(errors="surrogateescape")
             if len(data) > FILE_BYTES:
                 raise ToolError("The memory is full. Use replace to shorten or remove older notes.")
-            await anyio.to_thread.run_sync(replace, path, data)
+            await anyio.to_thread.run_sync(replace, path, data, context)
     return f"Saved to the {arguments.scope} memory."
 
 

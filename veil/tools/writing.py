@@ -59,7 +59,7 @@ async def _carry_out(plan: _Plan[T], arguments: T, context: ToolContext, *, dry:
             if change.after is None:
                 path.unlink()
             else:
-                replace(path, change.after.encode(errors="surrogateescape"))
+                replace(path, change.after.encode(errors="surrogateescape"), context)
             return output
 
     return await anyio.to_thread.run_sync(work)

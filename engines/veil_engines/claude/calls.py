@@ -126,6 +126,8 @@ class Calls:
             entry.settled.set()
             return _denial(verdict.reason)
         entry.call, entry.runner = call, "claude"
+        if name in ("Write", "Edit"):
+            self._link.will_write(verdict.arguments["path"])
         return _decision("allow", updatedInput=TWINS[name].rewritten(written, verdict.arguments))
 
     async def _await_earlier(self, entry: _Open) -> None:

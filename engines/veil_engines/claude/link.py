@@ -1,9 +1,12 @@
 """One running Claude Code process, and the session that it holds."""
 
+import os
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
@@ -34,6 +37,8 @@ class Link:
     inbox: Inbox
     call_ids: set[str]
     """Of the calls in its transcript."""
+    will_write: Callable[[str], None]
+    """Takes the path of a file that one of the CLI's own tools is about to write."""
     account: JsonObject | None = None
     """Who pays, as the CLI describes it once connected. It holds no token."""
     context_window: int | None = None
@@ -118,4 +123,13 @@ async def open_link(
         inbox = Inbox()
         sdk = client.create(process.stdin, process.stdout, tools, inbox)
         last.push_async_callback(sdk.disconnect)
-        yield Link(binary, tools, session_id, process, sdk, inbox, transcript.call_ids(entries))
+
+        @cache
+        def watch(folder: Path) -> None:
+            # Claude Code 2.1.358 writes NAME.tmp.PID.RANDOM and renames it, so a kill can leave that behind.
+            last.enter_context(site.children.drafts(folder, f"*.tmp.{process.pid}.{'[0-9a-f]' * 12}"))
+
+        def will_write(path: str) -> None:
+            watch(Path(os.path.realpath(site.cwd / os.path.expanduser(path))).parent)  # noqa: PTH111
+
+        yield Link(binary, tools, session_id, process, sdk, inbox, transcript.call_ids(entries), will_write)

@@ -1,0 +1,48 @@
+"""A kill in the middle of a write leaves no half-written file in the project."""
+
+import signal
+
+import psutil
+import pytest
+
+from tests.runtime.steps import COUNT, kinds, run
+from tests.support import veil, wait_for
+from veil.app import open_runtime
+from veil.testing import Call
+
+WRITE = Call("write_file", path="[a]/notes.txt", content="new\n")
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+@pytest.mark.parametrize("has_reaper", [True, False])
+async def test_the_draft_of_a_killed_veil_is_removed(chain, project, tmp_path, monkeypatch, has_reaper):
+    chain([COUNT, WRITE] if has_reaper else [WRITE])
+    (folder := project / "[a]").mkdir()
+    (folder / "notes.txt").write_text("old\n")
+    (tmp_path / "sitecustomize.py").write_text("import os\nos.fsync = lambda _: os.kill(os.getpid(), 9)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert veil("task", "go").returncode == -signal.SIGKILL
+    if not has_reaper:  # it starts with the first child, and until then the next Veil does its work
+        async with open_runtime():
+            pass
+    wait_for(lambda: names(folder) == ["notes.txt"], 10)
+    assert (folder / "notes.txt").read_text() == "old\n"
+
+
+async def test_the_draft_of_a_killed_claude_is_removed(chain, project):
+    (folder := project / "[a]").mkdir()
+    (folder / "notes.txt.tmp.1.0123456789ab").write_text("another Claude's")
+
+    def die_writing(seen):
+        (cli,) = (child for child in psutil.Process().children() if child.name() == "claude")
+        (folder / f"notes.txt.tmp.{cli.pid}.0123456789ab").write_text("ha")
+        cli.kill()
+        return "Too late."
+
+    chain([WRITE, die_writing], engines=["claude-cli"])
+    task, _ = await run()
+    assert kinds(task) == [("a", "crashed")]
+    assert names(folder) == ["notes.txt", "notes.txt.tmp.1.0123456789ab"]
