@@ -90,3 +90,21 @@ def test_a_wrong_url_is_explained_and_not_echoed(url, home):
     with pytest.raises(SettingsError, match="must look like") as caught:
         locate(url, home)
     assert "secret" not in str(caught.value)
+
+
+async def test_after_a_whole_wait_for_a_lock_the_next_writes_wait_briefly(home, monkeypatch):
+    def patience(connection):
+        return connection.exec_driver_sql("PRAGMA busy_timeout").scalar()
+
+    monkeypatch.setattr("veil.store.database.BUSY_SECONDS", 0.01)
+    async with open_runtime() as runtime:
+        database = runtime.host.database
+        await runtime.sessions.list()
+        with closing(sqlite3.connect(home / ".veil" / "veil.db")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            with pytest.raises(StoreError, match="locked"):
+                await database.run(sessions.create, SessionInfo(session_id="s", cwd="/"))
+        monkeypatch.setattr("veil.store.database.BUSY_SECONDS", 600)
+        assert await database.run(patience) == 1000
+        monkeypatch.setattr("veil.store.database.BUSY_SECONDS", 0)  # the moment has passed
+        assert await database.run(patience) == 0

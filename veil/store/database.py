@@ -1,6 +1,8 @@
 """One connection behind one thread. A query is a plain function of that connection."""
 
 import asyncio
+import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -19,6 +21,8 @@ T = TypeVar("T")
 
 BUSY_SECONDS = 15
 """How long a write waits for another process's lock."""
+_BUSY_AGAIN_SECONDS = 1
+"""The same, just after that wait has run out. A turn that fails still tries several writes on its way out."""
 
 
 def locate(database_url: str | None, home: Path) -> URL:
@@ -65,6 +69,8 @@ class Database:
         self.url = url
         self._thread = ThreadPoolExecutor(1, "veil-store")
         self._connection: Connection | None = None
+        self._gave_up_at: float | None = None
+        """When a whole wait for SQLite's lock last ran out, if that was a moment ago."""
 
     @property
     def networked(self) -> bool:
@@ -81,13 +87,19 @@ class Database:
             )
 
     def _transact(self, query: Callable[[Connection], T]) -> T:
+        if self._gave_up_at is not None and time.monotonic() > self._gave_up_at + BUSY_SECONDS:
+            self._gave_up_at = None
+            self._disconnect()
         try:
             connection = self._connection or self._connect()
             with connection.begin():
                 return query(connection)
         except (DBAPIError, OSError) as error:
             self._disconnect()
-            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+            original = getattr(error, "orig", error)
+            if getattr(original, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                self._gave_up_at = self._gave_up_at or time.monotonic()
+            cause = str(original).strip().partition("\n")[0]
             where = self.url.set(query={}) if self.networked else self.url.database
             raise StoreError(
                 f"The database {where} cannot be used: {cause}. "
@@ -97,6 +109,9 @@ class Database:
     def _connect(self) -> Connection:
         connection = make_engine(self.url, poolclass=NullPool).connect()
         try:
+            if self._gave_up_at is not None:
+                with connection.begin():
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout = {_BUSY_AGAIN_SECONDS * 1000}")
             upgrade(connection)
         except BaseException:
             connection.close()
