@@ -6,6 +6,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from functools import partial
 
 from tests.storm import case, disk, plan
 from tests.storm.saboteur import STARTING
@@ -29,11 +30,12 @@ def storm(options, disk_type):
     """Yields a report per case."""
     seeds = iter([options.case]) if options.case else (f"{options.seed}.{n}" for n in itertools.count(1))
     plans = (plan.draw(seed, options.kinds, options.per_case) for seed in seeds)
+    play = partial(case.play, disk_type=disk_type, idle_timeout=3 + 2 * options.jobs)
     fired, playing = 0, set()
     with ThreadPoolExecutor(options.jobs) as pool:
         while True:
             wanted = options.jobs - len(playing) if fired < options.faults else 0
-            playing |= {pool.submit(case.play, each, disk_type) for each in itertools.islice(plans, wanted)}
+            playing |= {pool.submit(play, each) for each in itertools.islice(plans, wanted)}
             if not playing:
                 return
             over, playing = wait(playing, return_when=FIRST_COMPLETED)

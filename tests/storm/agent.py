@@ -30,7 +30,11 @@ class Effect:
         """What the file holds if this has happened once."""
         return "done\n" + UNEDITED * (self.tool == "edit")
 
-    def calls(self):
+    def calls(self, seen):
+        if self.tool != "count" and seen.offered("apply_patch") and self.number % 2:
+            if self.tool == "write":
+                return [Call.patch(f"*** Add File: {self.file}", "+done")]
+            return [Call.patch(f"*** Update File: {self.file}", "@@", "+done", " end")]
         if self.tool == "write":
             return [Call("write_file", path=self.file, content=self.outcome)]
         if self.tool == "edit":
@@ -89,7 +93,7 @@ def act(jobs, seen):
         calls = []
         for effect in batch:
             verdict = latest.get(effect.number, "not run")
-            calls += {"done": [], "not run": effect.calls(), "in doubt": effect.check()}[verdict]
+            calls += {"done": [], "not run": effect.calls(seen), "in doubt": effect.check()}[verdict]
         if calls:
             return step, [Think("What is left?"), Say("Now "), Say(f"step {step}."), *calls]
     return behind + len(job.batches), [Think("Nothing is left."), Say(job.answer[:4]), Say(job.answer[4:])]

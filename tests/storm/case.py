@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,8 +12,6 @@ from tests.storm.saboteur import Saboteur
 from tests.storm.world import Run, World
 from veil.testing import ScriptedModel
 
-IDLE_SECONDS = 3
-"""What a stall costs. A slow machine may exceed it unprovoked, which is just one more failover."""
 _CALM_RUNS = 4
 """A task that fails this often in a row, with no fault and no progress, will never complete."""
 
@@ -29,12 +28,13 @@ class Report:
     """The files of a case that failed."""
 
 
-def play(plan, disk_type):
+def play(plan, disk_type, idle_timeout):
+    """A stall lasts `idle_timeout`. A slow machine may exceed it unprovoked, which is one more failover."""
     folder = Path(tempfile.mkdtemp(prefix="veil-storm-")).resolve()
     world = World(folder)
     disk = disk_type(world.disk)
     with disk.mounted():
-        report = _Case(plan, world, disk).play()
+        report = _Case(plan, world, disk).play(idle_timeout)
         if report.violations:
             shutil.copytree(world.database.parent, folder / "veil-home")
             report.evidence = folder
@@ -46,16 +46,17 @@ def play(plan, disk_type):
 class _Case:
     def __init__(self, plan, world, disk):
         self._plan, self._world = plan, world
-        self._report = Report(plan.seed, story=[f"chain: {', '.join(plan.chain)}; retries: {plan.retries}"])
-        self._saboteur = Saboteur(world, disk, plan.faults, self._report.story.append)
+        self._report, self._began = Report(plan.seed), time.monotonic()
+        self._tell(f"chain: {', '.join(plan.chain)}; retries: {plan.retries}")
+        self._saboteur = Saboteur(world, disk, plan.faults, self._tell)
         self._memory = invariants.Memory()
         self._prompts, self._runs = [], []
         self._last_seen, self._step = None, 0
 
-    def play(self):
+    def play(self, idle_timeout):
         plan, report = self._plan, self._report
         with ScriptedModel(self._reply, record=False) as model:
-            self._furnish(model)
+            self._furnish(model, idle_timeout)
             for job in plan.jobs:
                 self._complete(job, model)
         if not report.violations:
@@ -63,10 +64,13 @@ class _Case:
         report.fired, report.runs = self._saboteur.fired, len(self._runs)
         return report
 
-    def _furnish(self, model):
+    def _tell(self, line):
+        self._report.story.append(f"{time.monotonic() - self._began:6.2f} {line}")
+
+    def _furnish(self, model, idle_timeout):
         plan = self._plan
         providers = {
-            f"p{index}": model.provider(engine, idle_timeout=IDLE_SECONDS, max_retries=plan.retries)
+            f"p{index}": model.provider(engine, idle_timeout=idle_timeout, max_retries=plan.retries)
             for index, engine in enumerate(plan.chain)
         }
         first, *rest = providers
@@ -80,7 +84,7 @@ class _Case:
         self._last_seen = seen
         self._report.violations += self._memory.check(seen, self._prompts)
         self._step, reply = agent.act(self._plan.jobs, seen)
-        self._report.story.append(f"request: step {self._step}, on {seen.engine}")
+        self._tell(f"request: step {self._step}, on {seen.engine}")
         return self._saboteur.spoil(seen.engine, self._step, reply)
 
     def _complete(self, job, model):
@@ -105,12 +109,12 @@ class _Case:
             arguments = ["tasks", "resume", tasks[-1]["task_id"]]
         else:
             arguments = ["task", job.prompt, *(["--session", tasks[0]["session_id"]] if tasks else [])]
-        self._report.story.append(f"$ veil {' '.join(arguments)}")
+        self._tell(f"$ veil {' '.join(arguments)}")
         self._runs.append(run := Run(self._world, arguments))
         self._saboteur.watch(run)
         run.finish()
         self._saboteur.stand_down()
-        self._report.story.append(f"exit {run.process.returncode}: {run.stderr.strip()}")
+        self._tell(f"exit {run.process.returncode}: {run.stderr.strip()}")
         events = "".join(json.dumps(event) + "\n" for event in run.events)
         (self._world.folder / f"run-{len(self._runs)}.jsonl").write_text(events)
         return run

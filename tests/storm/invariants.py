@@ -15,7 +15,10 @@ class Memory:
     def check(self, seen, prompts):
         if seen.texts("user") != prompts:
             yield f"user text: {seen.engine} was shown {seen.texts('user')}, not {prompts}"
-        shown = Counter(agent.tries(seen)) + Counter(seen.texts("assistant"))
+        # Words that lead nowhere are those of a broken reply, which Claude Code may try to go on from.
+        spoken = [item for item in seen.items if item.kind in ("user", "assistant", "call")]
+        words = [item.text for item in spoken[:-1] if item.kind == "assistant"]
+        shown = Counter(agent.tries(seen)) + Counter(words)
         if missing := self._shown - shown:
             yield f"history lost: {seen.engine} was not shown {list(missing)}"
         self._shown = shown

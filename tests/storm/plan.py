@@ -17,10 +17,10 @@ KINDS = {
     "stall": (5, ["reply"]),
     "malformed": (12, ["reply"]),
     "kill-cli": (16, ["start-up", "reply", "tool", "commit"]),
-    "kill-veil": (12, ["start-up", "reply", "tool", "commit"]),
+    "kill-veil": (10, ["start-up", "reply", "tool", "commit"]),
     "brief-lock": (7, ["reply", "tool"]),
-    "long-lock": (1, ["start-up", "reply", "tool"]),
-    "full-disk": (6, ["start-up", "reply", "tool"]),
+    "long-lock": (2, ["start-up", "reply", "tool"]),
+    "full-disk": (5, ["start-up", "reply", "tool"]),
 }
 
 
@@ -56,9 +56,11 @@ def draw(seed, kinds=tuple(KINDS), faults=20):
         (kind,) = chance.choices(kinds, [KINDS[kind][0] for kind in kinds])
         return Fault(kind, chance.choice(KINDS[kind][1]), chance.randrange(steps), chance.random())
 
-    chain = chance.choices(ENGINES, k=chance.choice([1, 2, 3, 4, 5, 6, 6, 6]))
+    chain = chance.choices(ENGINES, k=chance.choice([1, 2, 3, 6, 9, 9, 12, 12]))
     tasks = chance.randint(1, 2)
-    jobs = [Job(number + 1, [batch() for _ in range(max(2, faults // tasks))]) for number in range(tasks)]
+    jobs = [
+        Job(number + 1, [batch() for _ in range(max(2, faults * 3 // 4 // tasks))]) for number in range(tasks)
+    ]
     steps = sum(len(job.batches) + 1 for job in jobs)
     drawn = sorted((fault(steps) for _ in range(faults)), key=lambda fault: fault.step)
-    return Plan(seed, chain, chance.choice([0, 2]), jobs, drawn)
+    return Plan(seed, chain, chance.choice([0, 2, 2]), jobs, drawn)

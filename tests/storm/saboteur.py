@@ -29,6 +29,8 @@ class Saboteur:
         self._thread = ThreadPoolExecutor(1)
         self._work = []
         self._run, self._step = None, 0
+        self._doomed = None
+        """A CLI whose reply was broken. Claude Code asks again by itself until Veil has stopped it."""
 
     def watch(self, run):
         """A process has just been started."""
@@ -46,7 +48,7 @@ class Saboteur:
                 return False
             return fault.moment != "start-up" and (has_calls or fault.moment != "tool")
 
-        if not (fault := self._take(fits)):
+        if (self._doomed and self._doomed.is_running()) or not (fault := self._take(fits)):
             return reply
         cut = int(fault.dial * (len(reply) + 1))
         if fault.moment == "request":
@@ -55,6 +57,7 @@ class Saboteur:
             return Fail.usage_limit() if limit else Fail(int(fault.kind))
         if fault.kind in _BREAKS:
             self._count(fault, engine)
+            self._doomed = self._run.cli()
             return [*reply[:cut], _BREAKS[fault.kind]]
         self._begin(fault, engine, struck := threading.Event())
         return [*reply[:cut], Pause(struck), *reply[cut:]] if fault.moment == "reply" else reply
@@ -95,10 +98,14 @@ class Saboteur:
         """False if the process ended first."""
         match fault.moment:
             case "start-up" if fault.kind == "kill-veil":
-                # Until the model is asked, about a second passes in imports, the store and the engine.
-                if fault.dial < 0.7:
-                    run.until(lambda: any(self._world.database.parent.glob("run/*")))
-                return run.lasts(fault.dial % 0.1 * 5)
+                stages = [
+                    lambda: True,
+                    lambda: any(self._world.database.parent.glob("run/*")),
+                    lambda: run.of_type("turn_started"),
+                    lambda: run.of_type("attempt_started"),
+                ]
+                stage, late = divmod(fault.dial * len(stages), 1)
+                return run.until(stages[int(stage)]) and run.lasts(late * 0.3)
             case "start-up" if fault.kind == "kill-cli":
                 run.until(lambda: run.cli() or run.of_type("used"))
                 return not run.of_type("used") and run.lasts(fault.dial * 0.3)

@@ -15,7 +15,7 @@ import psutil
 from tests.support import VEIL
 
 PATIENCE = 180
-"""Seconds after which a run counts as hung."""
+"""Seconds without an event after which a run counts as hung."""
 
 
 class World:
@@ -114,7 +114,7 @@ class Run:
         while self.alive and time.monotonic() < deadline:
             if condition():
                 return True
-            time.sleep(0.001)
+            time.sleep(0.005)
         return False
 
     def lasts(self, seconds):
@@ -136,9 +136,12 @@ class Run:
         self.process.kill()
 
     def finish(self):
-        if self.lasts(PATIENCE):
-            self.hung = True
-            self.kill()
+        heard = 0
+        while self.lasts(PATIENCE):
+            if heard == len(self.events):
+                self.hung = True
+                self.kill()
+            heard = len(self.events)
         with self.process:
             for reader in self._readers:
                 reader.join()
