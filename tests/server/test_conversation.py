@@ -42,7 +42,7 @@ async def test_a_session_is_sent_to_searched_paged_and_reshaped(chain):
         assert [(a["name"], a["chain"]) for a in await api.ok("GET", "/agents")] == [("default", ["a", "b"])]
         assert (await api.ok("GET", f"{session}/tree"))["spend"]["steps"] == 2
 
-        fork = await api.ok("POST", f"{session}/fork", {"at": 2})
+        fork = await api.ok("POST", f"{session}/fork", {"at": 2.0})
         assert (await api.ok("PATCH", session, {"title": "Zoo"}))["title"] == "Zoo"
         assert len(await api.ok("GET", "/search?q=walrus")) == 2
         assert [match["title"] for match in await api.ok("GET", "/search?q=seal")] == ["Zoo"]

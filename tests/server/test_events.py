@@ -96,3 +96,11 @@ async def test_a_client_that_never_reads_holds_up_neither_the_turn_nor_the_serve
         assert len(followers) == 1
     assert not followers
     await stalled.aclose()
+
+
+async def test_only_so_many_streams_are_open(chain, monkeypatch):
+    monkeypatch.setattr("veil.server.routes.messages.MAX_STREAMS", 1)
+    chain([])
+    async with served() as api, api.events(session := await api.new_session()) as events:
+        await events.until(state(None))
+        assert await api.refusal("GET", f"{session}/events") == (429, "refused")

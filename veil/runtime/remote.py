@@ -21,6 +21,8 @@ from veil.store import waits
 IDLE_SECONDS = 600.0
 MOST_IDLE = 8
 """Each may hold the processes of a CLI and of MCP servers."""
+_ENDING_SECONDS = 0.5
+"""A turn reads as ended a moment before its session is free."""
 
 _log = logging.getLogger("veil")
 
@@ -37,7 +39,7 @@ class Remote:
         self._runtime, self._group, self._idle_seconds = runtime, group, idle_seconds
         self._idle: dict[str, tuple[Session, anyio.CancelScope]] = {}
         """The longest idle first. Cancelling the scope spares the session."""
-        self._busy: set[str] = set()
+        self._busy: dict[str, anyio.Event] = {}
 
     async def send(
         self, session_id: str, prompt: str, options: TurnOptions, images: Sequence[Image] = ()
@@ -104,8 +106,11 @@ class Remote:
 
     async def _start(self, id: str, work: Callable[[Session, Asker], Awaitable[Task]]) -> Task:
         if id in self._busy:
+            with anyio.move_on_after(_ENDING_SECONDS):
+                await self._busy[id].wait()
+        if id in self._busy:
             raise SessionBusy(f"A turn is running in session {id}. Steer it, stop it, or wait for it.")
-        self._busy.add(id)
+        self._busy[id] = anyio.Event()
         started: asyncio.Future[Task] = asyncio.get_running_loop().create_future()
         self._group.start_soon(self._carry, id, work, started)
         return await asyncio.shield(started)
@@ -135,7 +140,7 @@ class Remote:
             else:
                 started.set_exception(error)
         finally:
-            self._busy.discard(id)
+            self._busy.pop(id).set()
             if not started.done():
                 started.set_exception(VeilError("Veil is stopping."))
         if session is not None:

@@ -4,7 +4,7 @@ from base64 import b64decode
 from dataclasses import fields
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from veil.core.batches import CONCURRENCY, BatchOrder, Item
 from veil.core.errors import ToolError, UsageError
@@ -18,10 +18,15 @@ from veil.tools.images import encode
 
 MAX_SEQ = 2**31 - 1
 
+# To JSON Schema 3.0 is an integer, and some languages write theirs so. To strict pydantic it is none.
+_WHOLE = BeforeValidator(
+    lambda value: int(value) if isinstance(value, float) and value.is_integer() else value
+)
+
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
-Count = Annotated[int, Field(ge=1, le=10**15)]
+Count = Annotated[int, Field(ge=1, le=10**15), _WHOLE]
 Amount = Annotated[float, Field(gt=0, le=10**9)]
-Seq = Annotated[int, Field(ge=0, le=MAX_SEQ)]
+Seq = Annotated[int, Field(ge=0, le=MAX_SEQ), _WHOLE]
 Words = Annotated[str, Field(min_length=1)]
 
 
@@ -87,7 +92,7 @@ class NewBatch(Options):
     """One task each. The limits beside this field hold for each of them."""
     title: Name | None = None
     agent: Name | None = None
-    concurrency: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)] = CONCURRENCY
+    concurrency: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY), _WHOLE] = CONCURRENCY
     worktree: bool = False
     """Give each task a git worktree of its own."""
     budget: Budget = Budget()

@@ -47,11 +47,11 @@ async function visible() {
   }
 }
 
-/** Call `work` now and every two seconds, while the tab is in view. */
-export async function poll(signal, work, failed = () => {}) {
+/** Call `work` now and every few seconds, while the tab is in view. */
+export async function poll(signal, work, { seconds = 2, failed = () => {} } = {}) {
   while (!signal.aborted) {
     await work().catch(failed);
-    await sleep(2000);
+    await sleep(seconds * 1000);
     await visible();
   }
 }

@@ -57,10 +57,12 @@ async function enter() {
   byId("login").hidden = true;
   byId("app").hidden = false;
   const refresh = async () => {
-    await Promise.all([refreshSessions(), refreshApprovals(), refreshProviders().catch(() => {})]);
+    await Promise.all([refreshSessions(), refreshApprovals()]);
     byId("offline").replaceChildren();
   };
-  poll(signal, refresh, (error) => (byId("offline").textContent = error.message));
+  poll(signal, refresh, { failed: (error) => (byId("offline").textContent = error.message) });
+  // Seldom, since with no providers in the settings each request makes the server look for some.
+  poll(signal, refreshProviders, { seconds: 30 });
   show();
 }
 

@@ -29,7 +29,7 @@ export async function providersView(signal) {
     draw(providers.map((one) => ({ ...one, left: one.cooldown && duration(one.cooldown.until - Date.now() / 1000) })));
   };
   await refresh();
-  poll(signal, refresh);
+  poll(signal, refresh, { seconds: 10 });
   const about = "A turn goes to the first provider in the default agent's order that is not resting.";
   return h(".report", h("h1", "Providers"), h("p.muted", about), body);
 }

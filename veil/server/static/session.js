@@ -4,6 +4,7 @@ import { all, call, follow, get, post } from "./api.js";
 import { refreshApprovals, requestList } from "./approvals.js";
 import { Composer, keepChoices } from "./composer.js";
 import { badge, button, confirmed, empty, fill, h, select, toast, whenChanged } from "./dom.js";
+import { refreshProviders } from "./providers.js";
 import { refreshSessions } from "./sidebar.js";
 import { Transcript } from "./transcript.js";
 import { count, engine, folder, moment, spent } from "./words.js";
@@ -52,6 +53,7 @@ class SessionView {
   #path;
   #task = null;
   #speaker = {};
+  #asking;
   #transcript;
   #composer;
   #header = h("header.heading");
@@ -111,8 +113,6 @@ class SessionView {
     }
   }
 
-  #asking;
-
   #expectRequest() {
     clearTimeout(this.#asking);
     this.#asking = setTimeout(() => refreshApprovals().catch(ignore), 200);
@@ -139,7 +139,8 @@ class SessionView {
     }
     this.#drawHeader([session.title, session.agent]);
     this.#drawStatus();
-    if (moved) Promise.all([refreshSessions(), refreshApprovals(), this.#drawFamily()]).catch(ignore);
+    if (!moved) return;
+    Promise.all([refreshSessions(), refreshApprovals(), refreshProviders(), this.#drawFamily()]).catch(ignore);
   }
 
   #drawHeader = whenChanged(([title, agent]) => {

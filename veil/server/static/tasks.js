@@ -79,7 +79,7 @@ export async function tasksView(signal) {
       signal,
       PAGE,
       (count) => list("/tasks", count),
-      ({ items }, refresh) => (items.length ? taskTable(items, refresh) : none()),
+      ({ items }, refresh) => (items.length ? [h("h2", "Latest"), taskTable(items, refresh)] : none()),
     ),
   ]);
   const label = "A job for the background";
