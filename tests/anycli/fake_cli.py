@@ -2,7 +2,8 @@
 
 Its folder (FAKE) holds script.json: a list of runs, each a list of steps. The last run repeats.
 """
-# ruff: noqa: PTH, SIM115 - importing pathlib would double the cost of each run
+# Importing pathlib would add to the cost of each run.
+# ruff: noqa: PTH109, PTH110, PTH113, PTH123, SIM115
 
 import json
 import os

@@ -28,7 +28,7 @@ def model():
     assert model.flaws == []
 
 
-def declare(model, settings=None, **fields):
+def declare(model, settings=None, /, **fields):
     configure(providers={"x": model.provider("codex-cli", type="codex-exec", **fields)}, **settings or {})
 
 

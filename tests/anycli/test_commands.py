@@ -30,8 +30,8 @@ async def probed(name):
         return await probe(runtime.host, runtime.config, name)
 
 
-@pytest.mark.parametrize("engine", [*ENGINES, "codex-exec"])
-async def test_live_probes_pass_on_every_engine(engine):
+@pytest.mark.parametrize("engine", ["openai", "claude-cli", "codex-exec"])
+async def test_live_probes_pass_on_other_engines_too(engine):
     with ScriptedModel(attentive) as model:
         configure(providers={"x": model.provider(engine) if engine in ENGINES else _codex_exec(model)})
         findings = await probed("x")

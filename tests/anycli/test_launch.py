@@ -80,7 +80,7 @@ async def test_a_prompt_stays_a_prompt(acme, args, expected):
 
 
 async def test_a_long_prompt_needs_stdin(acme):
-    prompt = "ü" * 1_000_000
+    prompt = "ü" * 200_000
     acme.declare("ok", input="arg")
     assert '"input": "stdin"' in failure(await ask(prompt)).message
     assert acme.runs == []

@@ -29,7 +29,9 @@ def test_the_example_installs_and_keeps_the_contract(tmp_path, monkeypatch):
     listed = {(p["name"], p["kind"], p["package"]) for p in veil_json("plugins") if p["description"]}
     assert {("acme-cli", "preset", "veil-acme"), ("acme-api", "engine", "veil-acme")} < listed
     assert ("codex-exec", "preset", "veil") in listed
-    assert "26 passed" in python("pytest", "-q", "-p", "no:cacheprovider", EXAMPLE)
+    assert "26 passed" in python(
+        "pytest", "-q", "--disable-plugin-autoload", "-p", "anyio", "-p", "no:cacheprovider", EXAMPLE
+    )
 
 
 @pytest.fixture

@@ -67,6 +67,8 @@ def test_pieces_and_messages():
         ([], {"status": 1, "stderr": "Usage LIMIT", "error_patterns": {"quota": "limit"}}, "quota", "LIMIT"),
         ([{"text": "Half"}], {"status": 2, "stderr": "Boom."}, "crashed", "status 2. Boom."),
         ([], {"status": -9, "resumed": True}, "crashed", "signal 9"),
+        ([{"text": "Half"}], {"status": 1, "resumed": True}, "crashed", "status 1"),
+        ([{"is_error": True, "text": "Hi"}], {}, "rejected", "no reason"),
         ([], {"status": 1, "resumed": True}, "session_lost", "status 1"),
         ([], {"status": 1, "resumed": True, "exit_codes": {4: "session_lost"}}, "crashed", "status 1"),
         ([{"reply": "Hi"}], {"output": "json"}, "crashed", "text_fields"),
@@ -93,8 +95,11 @@ def test_a_stated_wait_and_an_id_that_is_an_option():
 
 
 KEYS = st.sampled_from(
-    "result text content delta message type role error code status retry_after usage input_tokens "
-    "output_tokens cost_usd session_id is_error choices".split(" ")  # noqa: SIM905
+    [
+        *("result", "text", "content", "delta", "message", "type", "role", "choices", "session_id"),
+        *("error", "is_error", "code", "status", "retry_after"),
+        *("usage", "input_tokens", "output_tokens", "cost_usd"),
+    ]
 )
 WORDS = st.text(st.characters(), max_size=6) | st.sampled_from(["error", "text", "429", "\0", "\ud800"])
 VALUES = st.recursive(

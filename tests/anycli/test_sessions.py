@@ -130,7 +130,7 @@ async def test_a_side_question_leaves_no_trace(acme):
         assert [message.text for message in session.messages] == ["one", "One.", "two", "Two."]
     first, aside, second = acme.runs
     assert (first.argv, second.stdin) == (second.argv, "two")
-    assert (aside.argv[1] != first.argv[1], aside.argv[2:]) == (True, ["--no-tools"])
+    assert aside.argv == ["--no-tools"]
     acme.declare("One.")
     async with opened(session.id) as session:
         with pytest.raises(EngineError, match="cannot switch its own tools off"):

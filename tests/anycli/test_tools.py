@@ -56,12 +56,12 @@ async def test_calls_are_gated_and_stored(acme, caplog):
         (*call("bash", COUNT), "Bearer wrong"),
         (*call("bash", COUNT), ""),
         ("out", "Counting."),
-        call("bash", {"command": "sleep 1.2; " + COUNT["command"]}),
+        call("bash", {"command": "sleep 3.2; " + COUNT["command"]}),
         call("bash", {"command": "touch marker"}),
         call("nonsense", {}),
         ("out", "Done."),
     ]
-    acme.declare(steps, "Again.", settings=DENY, watchdog=1, **MCP)
+    acme.declare(steps, "Again.", settings=DENY, watchdog=3, **MCP)
     async with opened() as session:
         task = await session.run("Count.")
         stored = [(m.text, [c.name for c in m.calls]) for m in session.messages if m.role == "assistant"]
@@ -98,12 +98,15 @@ async def test_steering_and_interrupts_reach_a_call(acme):
 
 
 async def test_overlapping_calls_and_one_left_behind(acme):
-    both = [call("bash", {"command": f"sleep 0.2; echo {word}"})[1:] for word in "ab"]
+    both = [
+        call("bash", {"command": f"until [ -e go ]; do sleep 0.02; done; echo {word}"})[1:] for word in "ab"
+    ]
     endless = call("bash", {"command": "touch started; sleep 600"})[1:]
     steps = [("side_by_side", *both), ("wait_for", str(acme.folder / "replies"), 2)]
     steps += [("side_by_side", endless), ("wait_for", "started"), ("out", "Leaving.")]
     acme.declare(steps, "Done.", session_arg="-s", **MCP)
     async with opened() as session:
+        session.subscribe(lambda _: sum(len(m.calls) for m in session.messages) == 2 and Path("go").touch())
         task = await session.run("Go.")
     assert (task.status, task.steps) == ("completed", 4)
     assert acme.runs[0].argv[1] != acme.runs[1].argv[1]
@@ -116,3 +119,11 @@ async def test_a_serialized_cli_can_be_summarised_for_in_mid_run(acme):
     acme.declare(*runs, serialize=True, context_window=4000, **MCP)
     assert (await ask()).output == "Done."
     assert "Write the summary now." in acme.runs[1].stdin
+
+
+async def test_a_serialized_cli_does_not_wait_for_its_own_subagent(acme):
+    acme.declare(
+        [call("agent_spawn", {"prompt": "Help."}), ("out", "Done.")], "Helped.", serialize=True, **MCP
+    )
+    assert (await ask()).output == "Done."
+    assert "Helped." in acme.logged("replies")[0]["content"][0]["text"]

@@ -122,7 +122,10 @@ class CliProvider(Provider, _EitherCase):
     reasoning_fields: Selectors = ()
     session_id_fields: Selectors = ("session_id", "sessionId", "conversation_id", "thread_id")
     usage_fields: UsageFields = UsageFields()
-    error_fields: Selectors = ("error.message", "message if type=error", "result if is_error=true", "error")
+    error_fields: Selectors = (
+        *("error.message", "message if type=error", "message if status=error", "error"),
+        *("result if is_error=true", "is_error if is_error=true"),
+    )
     error_code_fields: Selectors = ("error.code", "error.type", "error.status", "code", "status")
     retry_after_fields: Selectors = ("error.retry_after", "retry_after")
     error_codes: dict[str, ErrorKind] = Field(default={}, description="What the CLI's own codes mean.")

@@ -14,7 +14,7 @@ from veil.core.errors import EngineError
 from veil.settings.cli_provider import SESSION_ID, CliProvider, preset_defaults
 from veil_engines.child import environment
 from veil_engines.cli import artifact, prompt
-from veil_engines.cli.preset import Callbacks, Launch
+from veil_engines.cli.preset import Callbacks, Launch, blame
 from veil_engines.cli.prompt import Plan
 
 MAX_ARGUMENT = (128 << 10) - 1
@@ -35,7 +35,10 @@ async def find_program(settings: CliProvider, site: Site, callbacks: Callbacks) 
         and callbacks.find_command
         and command == preset_defaults(settings.preset).get("command")
     ):
-        program = callbacks.find_command()
+        try:
+            program = callbacks.find_command()
+        except Exception as error:
+            raise blame(settings.preset, "cannot find its command", error) from error
     elif found := shutil.which(
         site.cwd / command if os.sep in command else command, path=variables(settings).get("PATH")
     ):
@@ -56,7 +59,7 @@ def fill(launch: Launch, plan: Plan) -> None:
     settings, brief = launch.settings, launch.brief
     declared = settings.resume_args if plan.resumed and settings.resume_args else settings.args
     launch.args = [SESSION_ID.sub(lambda _: plan.session_id or "", arg) for arg in declared]
-    if not any(map(SESSION_ID.search, declared)):
+    if not brief.ephemeral and not any(map(SESSION_ID.search, declared)):
         add_flag(launch, settings.session_arg, plan.session_id)
     add_flag(launch, settings.model_arg, brief.model and settings.model_aliases.get(brief.model, brief.model))
     add_flag(launch, settings.effort_arg, brief.effort)

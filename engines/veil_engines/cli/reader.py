@@ -20,7 +20,10 @@ MAX_OUTPUT = 32 << 20
 
 Delta = TextDelta | ReasoningDelta
 
-_NOT_THE_MODEL = ("user", "system", "tool", "tool_result", "tool_use", "tool_call", "reasoning", "thinking")
+_NOT_THE_MODEL = (
+    *("user", "system", "tool", "tool_result", "tool_use", "tool_call", "reasoning", "thinking"),
+    *("log", "debug", "info", "warning", "status", "progress"),
+)
 _USABLE_ID = re.compile(r"(?!-)[!-~]{1,500}")
 _DOCUMENT = re.compile(r'^[ \t]*(?:\{\s*["}]|\[\s*\{)', re.MULTILINE)
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
@@ -112,7 +115,8 @@ class Reader:
                 "crashed", f"Its output holds no answer. Check output and text_fields. {said}".strip()
             )
         # Most CLIs turn down a session that they have lost in just this way. The runtime tries once afresh.
-        lost = resumed and status > 0 and "session_lost" not in self._declared_kinds()
+        answered = self._understood and self._settings.output != "text"
+        lost = resumed and status > 0 and not answered and "session_lost" not in self._declared_kinds()
         raise EngineError("session_lost" if lost else "crashed", f"{_ending(status)} {said}".strip())
 
     def _declared_kinds(self) -> set[ErrorKind]:

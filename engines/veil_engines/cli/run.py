@@ -81,7 +81,8 @@ class Run:
         events: list[EngineEvent] = [Said(self._reader.parts(final=True)), *used]
         session_id = self._reader.session_id or self._plan.session_id
         if session_id and self._settings.sessions != "none" and not self._undelivered:
-            events.append(Bound(session_id, self._plan.state | {"usage": asdict(self._reader.usage)}))
+            total = self._counted_before() if self._reader.usage == Usage() else self._reader.usage
+            events.append(Bound(session_id, self._plan.state | {"usage": asdict(total)}))
         await self._turn.emit(*events)
         return stop
 
@@ -178,10 +179,13 @@ class Run:
         """Its tokens are known only when the run ends."""
         return Used(Usage(cost_usd=0.0 if self._settings.prices else None), metered=self._metered)
 
+    def _counted_before(self) -> Usage:
+        binding = self._turn.binding
+        carried = self._settings.usage_fields.cumulative and self._plan.resumed
+        return Usage(**binding.state["usage"]) if carried and binding else Usage()
+
     def _used(self, steps: int) -> Used:
-        usage, binding = self._reader.usage, self._turn.binding
-        if self._settings.usage_fields.cumulative and self._plan.resumed and binding:
-            usage = _since(Usage(**binding.state["usage"]), usage)
+        usage = _since(self._counted_before(), self._reader.usage)
         cost = prices.cost(usage, self._launch.brief.model, self._settings)
         return Used(replace(usage, cost_usd=cost), metered=self._metered, steps=steps)
 

@@ -40,7 +40,8 @@ async def resolve_args(launch: Launch) -> None:
         bundled = json.loads(await launch.output_of("debug", "models", "--bundled"))
         launch.write(catalog.name, json.dumps(lockdown.plain_catalog(bundled, patches=False)))
     # Codex lets the last value of a key win, so the user's own `-c` come after these.
-    launch.args = [*launch.args[:1], *flags, *launch.args[1:], "-"]
+    start = launch.args.index("exec") + 1 if "exec" in launch.args else 0
+    launch.args = [*launch.args[:start], *flags, *launch.args[start:], "-"]
 
 
 def parse_event(event: JsonObject) -> Reading | None:

@@ -14,6 +14,7 @@ _QUIET: JsonObject = {
     "general": {"enableAutoUpdate": False},
     "privacy": {"usageStatisticsEnabled": False},
     "telemetry": {"enabled": False},
+    # It holds for streams that fail. Nothing in 0.24 stops its 7 attempts at an HTTP 429 or 5xx.
     "model": {"generationConfig": {"maxRetries": 0}},
     # Each of these asks the model again after the answer.
     "memory": {"enableManagedAutoMemory": False, "enableManagedAutoDream": False, "enableAutoSkill": False},
