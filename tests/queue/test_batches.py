@@ -67,6 +67,22 @@ async def test_concurrency_is_reached_and_never_passed():
     assert max(peaks) == 3
 
 
+async def test_a_batch_can_be_read_in_pages_and_cancelled():
+    with ScriptedModel(lambda seen: "ok") as model:
+        configure(providers={"api": model.provider()})
+        async with open_runtime() as runtime:
+            items = [Item(str(n), {"n": n}) for n in range(250)]
+            id = (await runtime.batches.start(BatchOrder(title="t"), items)).batch_id
+            page = await runtime.batches.items(id[:6], 2, 248)
+            assert [(line["input"]["n"], line["status"]) for line in page] == [
+                (248, "queued"),
+                (249, "queued"),
+            ]
+            assert [line async for line in runtime.batches.results(id, wait=False)] == []
+            assert (await runtime.batches.cancel(id)).counts == {"cancelled": 250}
+    assert not model.requests
+
+
 async def test_one_items_rate_limit_moves_the_others_along_the_chain():
     with ScriptedModel(lambda seen: Fail(429, retry_after=600)) as a, ScriptedModel(lambda seen: "ok") as b:
         configure(providers={"a": a.provider(max_concurrency=1), "b": b.provider()})

@@ -1,7 +1,7 @@
 """Loading the layers of settings into the one `Configuration` that the rest of Veil reads."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -103,7 +103,7 @@ def load(cwd: Path, *, settings_file: Path | None = None, trust: bool = False) -
         withheld += [f"{path.relative_to(project)}: {key}" for key in wanted]
     skills.discover(places, warnings.append)
     config = Configuration(
-        **vars(places),
+        **asdict(places),
         settings=settings,
         withheld=tuple(withheld),
         warnings=tuple(warnings),

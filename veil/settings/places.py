@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from veil.core.errors import SettingsError
@@ -67,12 +68,12 @@ class Places:
     cwd: Path
     trusted: bool
 
-    @property
+    @cached_property
     def project(self) -> Path:
         """Where the settings, agents and memory are, and what the user trusts."""
         return project_of(self.root)
 
-    @property
+    @cached_property
     def project_folder(self) -> Path | None:
         """The project's `.veil`, which need not exist. None where that would be the user's own."""
         folder = self.project / ".veil"

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select, update
@@ -22,6 +23,13 @@ from veil.store.tables import tasks as task_rows
 
 _ITEMS = items.join(task_rows)
 _UNFINISHED = "queued", "running", "interrupted"
+_LISTED = (
+    select(items.c.position, items.c.task_id, items.c.input, task_rows.c.status)
+    .select_from(_ITEMS)
+    .where(items.c.batch_id == bindparam("batch"), items.c.position >= bindparam("start"))
+    .order_by(items.c.position)
+    .limit(bindparam("limit"))
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,20 +119,15 @@ def unfinished(connection: Connection, batch_id: str, start: int, limit: int) ->
     return [(row.position, row.task_id, row.queued_in) for row in connection.execute(query)]
 
 
-def finished(
-    connection: Connection, batch_id: str, start: int, limit: int, me: Holder
+def listed(
+    connection: Connection, batch_id: str, start: int, limit: int, me: Holder, *, finished: bool
 ) -> list[tuple[int, Any, Task]] | None:
-    """From position `start` up to the first that is not finished. None after the last item."""
-    query = (
-        select(items.c.position, items.c.task_id, items.c.input, task_rows.c.status)
-        .select_from(_ITEMS)
-        .where(items.c.batch_id == batch_id, items.c.position >= start)
-        .order_by(items.c.position)
-        .limit(limit)
-    )
-    if not (rows := connection.execute(query).all()):
+    """From position `start`, and with `finished` only up to the first that is not. None after the last."""
+    rows = connection.execute(_LISTED, {"batch": batch_id, "start": start, "limit": limit}).all()
+    if not rows:
         return None
-    rows = rows[: next((i for i, row in enumerate(rows) if row.status in _UNFINISHED), len(rows))]
+    if finished:
+        rows = list(takewhile(lambda row: row.status not in _UNFINISHED, rows))
     found = tasks.page(connection, me, limit=None, ids=[row.task_id for row in rows]) if rows else []
     by_id = {task.task_id: task for task in found}
     return [(row.position, json.loads(row.input), by_id[row.task_id]) for row in rows if row.task_id in by_id]

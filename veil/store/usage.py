@@ -6,7 +6,7 @@ from datetime import date
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Row, delete, func, select
+from sqlalchemy import Connection, Executable, Row, bindparam, delete, func, select
 
 from veil.core.events import Used
 from veil.core.usage import Spend, Usage
@@ -93,11 +93,17 @@ def _spend(row: Row[*tuple[Any, ...]], **group: Any) -> Spend:
     return Spend(steps=int(row.steps), usage=tokens, **group)
 
 
+@cache
+def _totals_by(key: str) -> Executable:
+    chosen = usage.c[key].in_(bindparam("ids", expanding=True))
+    return select(usage.c[key], *_SUMS).where(chosen).group_by(usage.c[key])
+
+
 def _totals(connection: Connection, key: str, ids: Sequence[str]) -> dict[str, Spend]:
     totals = {}
     for start in range(0, len(ids), 1000):  # databases cap a statement's parameters
-        query = select(usage.c[key], *_SUMS).where(usage.c[key].in_(ids[start : start + 1000]))
-        totals |= {row[0]: _spend(row) for row in connection.execute(query.group_by(usage.c[key]))}
+        rows = connection.execute(_totals_by(key), {"ids": ids[start : start + 1000]})
+        totals |= {row[0]: _spend(row) for row in rows}
     return totals
 
 

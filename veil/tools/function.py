@@ -1,7 +1,7 @@
 """A tool made of a pydantic model for its arguments and an async function."""
 
 from collections.abc import Awaitable, Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from inspect import cleandoc
 from typing import Any, Generic, TypeVar
 
@@ -39,6 +39,7 @@ class _Untitled(GenerateJsonSchema):
         return super().default_schema(schema)
 
 
+@lru_cache(256)  # some tools are made anew for each session
 def parameters_of(model: type[BaseModel]) -> JsonObject:
     schema = model.model_json_schema(schema_generator=_Untitled)
     del schema["title"]

@@ -15,7 +15,7 @@ from veil.core.encoding import dumps
 from veil.core.errors import StoreError, UsageError, sole
 from veil.core.messages import JsonObject
 from veil.core.sessions import SessionInfo, derived_id, new_id
-from veil.core.tasks import Allowance, Order
+from veil.core.tasks import Allowance, Order, Task
 from veil.gate.redaction import Redactor
 from veil.runtime import orders
 from veil.runtime.queue import names
@@ -102,15 +102,22 @@ class Batches:
     async def results(self, batch_id: str, *, wait: bool = True) -> AsyncIterator[JsonObject]:
         """Each item's task with its `input`, in order. Unless it may `wait`, up to the first unfinished."""
         batch_id, start = (await self.get(batch_id)).batch_id, 0
-        while (
-            ready := await self._database.run(batches.finished, batch_id, start, 50, self._me)
-        ) is not None:
+        while True:
+            ready = await self._database.run(batches.listed, batch_id, start, 50, self._me, finished=True)
+            if ready is None:
+                return
             for position, input, task in ready:
                 start = position + 1
-                yield {field.name: getattr(task, field.name) for field in fields(task)} | {"input": input}
+                yield _line(task, input)
             if not (ready or wait):
                 return
             await anyio.sleep(0 if ready else _POLL_SECONDS)
+
+    async def items(self, batch_id: str, limit: int, offset: int = 0) -> Sequence[JsonObject]:
+        """A page of `results`, with the unfinished items too."""
+        batch_id = (await self.get(batch_id)).batch_id
+        found = await self._database.run(batches.listed, batch_id, offset, limit, self._me, finished=False)
+        return [_line(task, input) for _, input, task in found or ()]
 
     async def cancel(self, batch_id: str) -> Batch:
         """Cancel every item that is not finished."""
@@ -190,6 +197,10 @@ class Batches:
         for task_id in task_ids:
             with suppress(UsageError):  # it has just finished
                 await self._runtime.tasks.stop(task_id)
+
+
+def _line(task: Task, input: Any) -> JsonObject:
+    return {field.name: getattr(task, field.name) for field in fields(task)} | {"input": input}
 
 
 def _redacted(value: Any, redact: Redactor) -> Any:

@@ -114,7 +114,7 @@ class Worker:
         # Nobody watches a batch or a schedule, and one item that waits must not hold up its whole output.
         asker = None if names.is_batch(queue) else Postponing()
         try:
-            if (await roster.get(task_id)).mode == "daemon":
+            if asker is not None and (await roster.get(task_id)).mode == "daemon":
                 asker = None
             return await self._runtime.take(task_id, asker=asker, listener=self._listen)
         except (SessionBusy, StoreError):
