@@ -184,6 +184,19 @@ async def test_a_background_parent_waits_with_its_child_for_each_approval(team):
     assert len(await roster.list()) == 2
 
 
+async def test_two_children_that_need_approvals_both_get_them(team):
+    spawns = [Call("agent_spawn", prompt="hand"), Call("agent_spawn", prompt="hand")]
+    team.model.reply = cast(boss=[spawns, None, lambda seen: " ".join(seen.results)], hand=[TOUCH, "touched"])
+    queue, roster = team.runtime.queue, team.runtime.tasks
+    async with queue.serving():
+        id = (await queue.submit("boss", TurnOptions(permission_mode="default"))).task_id
+        for _ in spawns:
+            assert (await roster.wait(id)).status == "waiting"
+            await queue.respond(id, "yes")
+        assert (await roster.wait(id)).output.count("touched") == 2
+    assert Path("marker").read_text() == "x\nx\n"
+
+
 async def test_an_agent_answers_questions_but_approves_nothing(team):
     def answer(seen):
         return Call("task_respond", task_id=named("task_id", seen.results[0]), answer="yes")
@@ -218,7 +231,8 @@ async def test_a_parent_that_waits_does_not_block_a_queue_of_one(team):
     assert len(team.model.requests) == 8
 
 
-async def test_a_killed_parent_finds_its_child_again(team, start):
+@pytest.mark.parametrize("ending", ["kill", "terminate"])
+async def test_a_parent_that_was_stopped_finds_its_child_again(team, start, ending):
     asked, hold = threading.Event(), threading.Event()
 
     def hang_once(seen):
@@ -230,7 +244,7 @@ async def test_a_killed_parent_finds_its_child_again(team, start):
     team.model.reply = cast(boss=[Call("agent_spawn", prompt="hand")], hand=[TOUCH, hang_once])
     process = start("task", "boss")
     wait_for(asked.is_set)
-    process.kill()
+    getattr(process, ending)()
     process.wait()
     hold.set()
     task = await team.runtime.resume((await team.runtime.tasks.list())[-1].task_id)

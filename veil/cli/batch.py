@@ -216,7 +216,8 @@ def run_batch(
 
     async def work(runtime: "Runtime") -> Batch:
         with ExitStack() as stack:
-            items = _read(flags, stack.enter_context(runtime.host.children.scratch()) / "batch")
+            copy = stack.enter_context(runtime.host.children.scratch()) / "batch"
+            items = await anyio.to_thread.run_sync(_read, flags, copy, abandon_on_cancel=True)
             put = stack.enter_context(results_to(flags.output))
             started.append(batch := await runtime.batches.start(order, items))
             if batch.done:
@@ -255,12 +256,10 @@ def _read(flags: BatchFlags, copy: Path) -> "BatchFile":
     """From a copy, since the file is read more than once, and may be a pipe or change meanwhile."""
     from veil.runtime.batch.reading import MAX_BYTES, BatchFile
 
-    name = "stdin" if str(flags.batch) == "-" else str(flags.batch)
+    piped = str(flags.batch) == "-"
+    name = "stdin" if piped else str(flags.batch)
     try:
-        with (
-            Path("/dev/stdin" if str(flags.batch) == "-" else name).open("rb") as source,
-            copy.open("wb") as target,
-        ):
+        with open(0 if piped else name, "rb", closefd=not piped) as source, copy.open("wb") as target:
             too_large = os.fstat(source.fileno()).st_size > MAX_BYTES
             while not too_large and (data := source.read(1 << 16)):
                 target.write(data)

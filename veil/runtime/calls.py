@@ -1,5 +1,6 @@
 """The life of a tool call: stored, gated, run at most once, and always answered."""
 
+import math
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -60,9 +61,16 @@ class Calls:
         return await self._answer(call, await self._turn.gate.observe(call, verdict, result))
 
     async def close(self) -> None:
-        """Answer what is still open, except a call that waits for a person."""
+        """Answer what is still open, except a call that waits for a person.
+
+        A task that is stopped also keeps its resumable calls, or its model would start their work anew.
+        """
         waiting = asked_about(self._ended_by.request) if isinstance(self._ended_by, Postponed) else None
+        cancelled = anyio.current_effective_deadline() == -math.inf and self._turn.agent.mode != "chat"
         for call in [call for call in self._open.values() if call.id != waiting]:
+            tool = self._turn.toolbox.get(call.name)
+            if (waiting or cancelled) and tool is not None and tool.spec.resumable:
+                continue
             text = _CUT_SHORT if call.id in self._started else _NOT_RUN
             await self._answer(call, ToolResult(call.id, text, is_error=True))
 

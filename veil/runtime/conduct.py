@@ -98,9 +98,9 @@ async def _settle_open_calls(turn: TurnState, opening: Opening) -> None:
     waiting, pending = [], opening.pending
     for call in unanswered(turn.ledger.messages):
         tool = turn.toolbox.get(call.name)
-        if (pending and call.id == asked_about(pending)) or (
-            opening.started and tool and tool.spec.resumable
-        ):
+        if pending and call.id == asked_about(pending):
+            waiting.insert(0, call)  # before another can stop the turn, and the answer be lost
+        elif opening.started and tool is not None and tool.spec.resumable:
             waiting.append(call)
         else:
             result = ToolResult(call.id, UNKNOWN_OUTCOME, is_error=True)

@@ -8,11 +8,12 @@ from typing import Any
 from veil.core.errors import SettingsError
 from veil.core.messages import JsonObject
 from veil.settings.mistakes import spell
+from veil.settings.places import project_of
 
 
 def _record(home: Path, root: Path) -> Path:
     # A file for each project, so that processes never race over a shared list.
-    return home / "trusted" / hashlib.sha256(os.fsencode(root.resolve())).hexdigest()
+    return home / "trusted" / hashlib.sha256(os.fsencode(project_of(root.resolve()))).hexdigest()
 
 
 def is_trusted(home: Path, root: Path) -> bool:
@@ -25,7 +26,7 @@ def grant(home: Path, root: Path) -> None:
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         record.parent.mkdir(exist_ok=True)
-        record.write_bytes(os.fsencode(root.resolve()) + b"\n")
+        record.write_bytes(os.fsencode(project_of(root.resolve())) + b"\n")
     except OSError as error:
         raise SettingsError(f"Cannot record the trust in {record.parent}: {error.strerror}.") from None
 

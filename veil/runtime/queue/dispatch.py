@@ -13,7 +13,7 @@ from pathlib import Path
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
 from dbos import error as dbos_errors
 from sqlalchemy import URL, QueuePool
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import SQLAlchemyError
 
 from veil.core.errors import StoreError
 from veil.process.presence import exclusively
@@ -28,6 +28,8 @@ TASK = "task"
 POLL_SECONDS = 0.25
 _KEPT = timedelta(days=1)
 _PAGE = 500
+_THREADS = 8
+"""About how many use the database at once."""
 _ACTIVE = ["ENQUEUED", "PENDING"]
 
 
@@ -47,7 +49,7 @@ class _Redacting(logging.Handler):
 def explained() -> Iterator[None]:
     try:
         yield
-    except (DBAPIError, dbos_errors.DBOSException, OSError) as error:
+    except (SQLAlchemyError, dbos_errors.DBOSException, OSError) as error:
         cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
         raise StoreError(f"The task queue cannot be used: {cause}. What was stored is kept.") from error
 
@@ -61,9 +63,7 @@ class Dispatch:
         path = Path(f"{store.database}.queue")
         url = store.set(database=str(path)) if local else store
         with explained():
-            # SQLite has one writer, and threads that queue for a connection wait less than for its lock.
-            size = 1 if local else 6
-            self.engine = make_engine(url, poolclass=QueuePool, pool_size=size, pool_pre_ping=not local)
+            self.engine = make_engine(url, poolclass=QueuePool, pool_size=_THREADS, pool_pre_ping=not local)
             if local:
                 with exclusively(path.parent), self.engine.connect() as connection:
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")

@@ -85,8 +85,8 @@ class Worker:
                     if await run_sync(self._dispatch.is_empty, queue):
                         return
                     await self._database.run(workers.enlist, self._me, self.queue)
-                elif queue not in await run_sync(self._dispatch.limits):  # a batch that was paused
-                    return
+                elif names.is_batch(queue) and queue not in await run_sync(self._dispatch.limits):
+                    return  # it has been paused
             await anyio.sleep(_ROUND_SECONDS)
 
     async def _run(self, task_id: str, queue: str) -> None:
