@@ -1,4 +1,4 @@
-"""A kill in the middle of a write leaves no half-written file in the project."""
+"""Nothing half-written or temporary is left behind, not even by a kill."""
 
 import signal
 
@@ -46,3 +46,9 @@ async def test_the_draft_of_a_killed_claude_is_removed(chain, project):
     task, _ = await run()
     assert kinds(task) == [("a", "crashed")]
     assert names(folder) == ["notes.txt", "notes.txt.tmp.1.0123456789ab"]
+
+
+async def test_a_patch_of_codex_leaves_no_temporary_folder(chain, project, tmp_path):
+    chain([Call.patch("*** Add File: a.txt", "+new"), "Done."], engines=["codex-cli"])
+    await run()
+    assert (names(project), names(tmp_path / "tmp")) == (["a.txt"], [])
