@@ -59,7 +59,7 @@ class _Case:
             self._furnish(model, idle_timeout)
             for job in plan.jobs:
                 self._complete(job, model)
-        if not report.violations:
+        if report.tasks == len(plan.jobs):
             report.violations += invariants.after_case(self._world, plan.jobs, self._runs, self._last_seen)
         report.fired, report.runs = self._saboteur.fired, len(self._runs)
         return report

@@ -88,6 +88,7 @@ class Run:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            start_new_session=True,
         )
         self._readers = [threading.Thread(target=read) for read in (self._read_events, self._read_stderr)]
         for reader in self._readers:
