@@ -154,6 +154,14 @@ async def test_stops_errors_folders_and_the_editors_servers(
         about = json.loads(model.requests[-1].results[-1])
         assert about["GIVEN"] == "${PRIVATE}"
 
+        model.reply = script(
+            Call("agent_spawn", prompt="Help"), Call("bash", command="touch sub"), "A.", "B."
+        )
+        editor.choices = ["once"]
+        await editor.say(elsewhere, "Delegate")
+        shown = [(call["name"], call["status"]) for call in editor.calls()]
+        assert shown == [("agent_spawn", "completed"), ("bash", "completed")] and (other / "sub").exists()
+
         async def cancel_instead():
             await agent.cancel(session_id=elsewhere)
 
