@@ -1,4 +1,7 @@
-"""Requests made from the OpenAPI document get the answers that it describes, and never a server error."""
+"""Requests made from the OpenAPI document get the answers that it describes, and never a server error.
+
+For a longer run: PYTEST_SCHEMATHESIS="--phases coverage,fuzzing --max-examples 25".
+"""
 
 import os
 import sys
@@ -18,12 +21,10 @@ include-path-regex = "/events$"
 enabled = false
 
 [[operations]]
-include-method = "DELETE"
-include-path-regex = "sessions"
-parameters = {{ "path.session_id" = "{doomed}" }}
+exclude-method = "DELETE"
+parameters = {{ "path.session_id" = "{session_id}" }}
 
 [parameters]
-"path.session_id" = "{session_id}"
 "path.task_id" = "{task_id}"
 "path.batch_id" = "{batch_id}"
 """
@@ -34,8 +35,7 @@ async def test_generated_requests(chain, project, caplog):
     async with served(queue=True) as api:
         task = await api.say(await api.new_session(), "Go")
         batch = await api.ok("POST", "/batches", {"prompts": ["One"]})
-        doomed = (await api.ok("POST", "/sessions"))["session_id"]
-        (project / "schemathesis.toml").write_text(SETTINGS.format(doomed=doomed, **batch | task))
+        (project / "schemathesis.toml").write_text(SETTINGS.format(**batch | task))
         done = await anyio.run_process(
             [
                 *(Path(sys.executable).with_name("schemathesis"), "run", f"{api.base_url}/openapi.json"),

@@ -170,9 +170,8 @@ async def test_a_conversation_by_keyboard_in_which_all_text_stays_text(browser, 
 
         await page.emulate_media(color_scheme="dark")
         await page.set_viewport_size({"width": 380, "height": 760})
-        assert await page.evaluate(
-            "[...document.querySelectorAll('html, main, .scroller')].every(e => e.scrollWidth <= e.clientWidth)"
-        )
+        fits = "boxes => boxes.every(box => box.scrollWidth <= box.clientWidth)"
+        assert await page.locator("html, main, .scroller").evaluate_all(fits)
         await expect(page.locator("body")).to_have_css("background-color", "rgb(22, 24, 29)")
         await photograph(page, "narrow")
         await page.set_viewport_size({"width": 1200, "height": 860})

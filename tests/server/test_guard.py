@@ -81,7 +81,7 @@ async def test_bad_bodies_are_refused_in_words_and_store_nothing(chain):
             )
         assert await api.refusal("POST", "/batches", {"prompts": ["x", " "]}) == (400, "usage")
         assert await api.refusal("GET", "/sessions?limit=0") == (422, "invalid")
-        assert await api.refusal("PUT", "/sessions") == (405, "method")
+        assert (await api.put("/v1/sessions/abcd")).headers["allow"] == "GET, PATCH, DELETE"
         assert await api.ok("GET", "/sessions") == await api.ok("GET", "/batches") == []
 
         session = await api.new_session()

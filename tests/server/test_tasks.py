@@ -32,6 +32,7 @@ async def test_tasks_and_batches_run_in_the_server(chain, project):
         batch = await api.ok("POST", "/batches", {"prompts": ["A", "B", "Hold"], "concurrency": 3})
         path = f"/batches/{batch['batch_id']}"
         await api.until(path, lambda batch: batch["counts"] == {"completed": 2, "running": 1})
+        assert [task["status"] for task in await api.ok("GET", f"{path}/tasks?offset=2")] == ["running"]
         assert (await api.ok("POST", f"{path}/cancel"))["counts"] == {"completed": 2, "cancelled": 1}
         second, held = await api.ok("GET", f"{path}/tasks?offset=1")
         assert (second["input"], second["output"]) == ("B", "Did B.")

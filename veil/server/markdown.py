@@ -101,6 +101,6 @@ def _coloured(code: str, language: str) -> list[Node]:
         return [code]
     nodes: list[Node] = []
     for kind, text in get_lexer_by_name(language, stripnl=False).get_tokens(code):
-        colour = next((name for family, name in _COLOURS.items() if kind in family), None)
+        colour = next((_COLOURS[family] for family in reversed(kind.split()) if family in _COLOURS), None)
         nodes.append(["span", {"class": colour}, text] if colour else text)
     return nodes

@@ -7,6 +7,8 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.routing import Match
+from starlette.types import Scope
 
 from veil.core.encoding import dumps
 from veil.core.errors import NotFound, SessionBusy, SettingsError, StoreError, UsageError, VeilError
@@ -65,8 +67,19 @@ def report_failures(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Json:
-        if error.status_code in (404, 405):
-            kind = "not_found" if error.status_code == 404 else "method"
-            message = f"There is no {request.method} {request.scope['path'][:200]}. /docs lists the API."
-            return problem(error.status_code, kind, message, error.headers)
+        missing = f"There is no {request.method} {request.scope['path'][:200]}. /docs lists the API."
+        if error.status_code == 404:
+            return problem(404, "not_found", missing)
+        if error.status_code == 405:
+            return problem(405, "method", missing, {"allow": _allowed(app, request.scope)})
         return problem(error.status_code, "refused", error.detail, error.headers)
+
+
+def _allowed(app: FastAPI, scope: Scope) -> str:
+    """FastAPI 0.168 names only the method of the first route that has the path."""
+
+    def takes(method: str) -> bool:
+        probe = {"type": "http", "path": scope["path"], "method": method, "headers": []}
+        return any(route.matches(probe)[0] is Match.FULL for route in app.routes)
+
+    return ", ".join(filter(takes, ("GET", "POST", "PATCH", "DELETE")))

@@ -42,13 +42,7 @@ async def show_batch(runtime: TheRuntime, batch_id: Id) -> Json:
 @router.get("/batches/{batch_id}/tasks", response_model=list[BatchTask])
 async def list_batch_tasks(runtime: TheRuntime, batch_id: Id, page: ThePage) -> Json:
     """In the order of the input."""
-    found, skipped = [], 0
-    async for result in runtime.batches.results(batch_id, wait=False):
-        if (skipped := skipped + 1) > page.offset:
-            found.append(result)
-        if len(found) == page.wanted:
-            break
-    return page.reply(found)
+    return page.reply(await runtime.batches.items(batch_id, page.wanted, page.offset))
 
 
 @router.post("/batches/{batch_id}/cancel", response_model=Batch)
