@@ -66,8 +66,8 @@ class Runtime:
         self._configurations = {place: (config, time.monotonic())}
         self._loading = anyio.Lock(fast_acquire=True)
 
-    async def configuration(self, place: Place | None = None) -> Configuration:
-        """With the providers that were found, if the settings name none. Raises `SettingsError`."""
+    async def configuration(self, place: Place | None = None, *, providers: bool = True) -> Configuration:
+        """With the `providers` that were found, if the settings name none. Raises `SettingsError`."""
         place = place or self.place
         async with self._loading:
             now = time.monotonic()
@@ -76,7 +76,7 @@ class Runtime:
             }
             config, read_at = self._configurations.get(place) or (_load(place), now)
             self.report(*config.warnings, withheld(config))
-            if not config.settings.providers:
+            if providers and not config.settings.providers:
                 from veil.settings.detection import detect
 
                 config, choice = await detect(config)

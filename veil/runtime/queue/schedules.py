@@ -36,7 +36,7 @@ class Schedules:
         """Make DBOS's schedules for this project agree with its agents' files."""
         runtime = self._runtime
         try:
-            config = await runtime.configuration()
+            config = await runtime.configuration(providers=False)
         except UsageError as error:
             return runtime.report(f"Schedules are left as they were. {error}")
         self.daemons = list(self._read(config))
