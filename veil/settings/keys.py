@@ -29,15 +29,18 @@ _URL_PASSWORD = re.compile(r"://[^/:@]*:([^@]+)@|[?&](?:password|key|api[_-]?key
 
 
 def secrets(settings: Settings) -> frozenset[str]:
-    names, literals = _find(settings)
+    return _values(*_find(settings))
+
+
+def _values(names: set[str], literals: set[str]) -> frozenset[str]:
     values = {value.strip() for value in (*literals, *(os.environ.get(name, "") for name in names))}
     return frozenset(value for value in values if len(value) >= MIN_LENGTH) - _PLACEHOLDERS
 
 
 def tool_environment(settings: Settings) -> dict[str, str]:
     """This process's environment, less each variable that is known to hold a secret or that contains one."""
-    names, _ = _find(settings)
-    values = secrets(settings)
+    names, literals = _find(settings)
+    values = _values(names, literals)
     # A password that is too short to blank out is still kept back with its URL.
     if _passwords(url := _filled(settings.database_url or "")):
         values |= {url}

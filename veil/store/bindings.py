@@ -8,20 +8,22 @@ from veil.core.encoding import dumps
 from veil.core.engine import Binding
 from veil.core.events import Bound
 from veil.core.messages import JsonObject
+from veil.store.sql import where
 from veil.store.tables import bindings, journal, sessions
+
+_SELECT, _UPDATE, _WRITE_JOURNAL = select(bindings), update(bindings), insert(journal)
+_LAST_SEQ = select(sessions.c.last_seq)
 
 
 def get(connection: Connection, session_id: str, provider: str) -> Binding | None:
-    row = connection.execute(select(bindings).filter_by(session_id=session_id, provider=provider)).first()
+    row = where(connection, _SELECT, session_id=session_id, provider=provider).first()
     if row is None:
         return None
     return Binding(row.external_session_id, row.seen_seq, json.loads(row.state), row.clean)
 
 
 def mark(connection: Connection, session_id: str, provider: str, clean: bool) -> None:
-    connection.execute(
-        update(bindings).filter_by(session_id=session_id, provider=provider).values(clean=clean)
-    )
+    where(connection, _UPDATE, {"clean": clean}, session_id=session_id, provider=provider)
 
 
 def checkpoint(connection: Connection, session_id: str, provider: str, bound: Bound) -> int:
@@ -29,17 +31,14 @@ def checkpoint(connection: Connection, session_id: str, provider: str, bound: Bo
 
     The binding counts as unclean until the run is over, since a crash could come at any moment before.
     """
-    seen_seq: int = connection.execute(
-        select(sessions.c.last_seq).filter_by(session_id=session_id)
-    ).scalar_one()
+    seen_seq: int = where(connection, _LAST_SEQ, session_id=session_id).scalar_one()
     key = {"session_id": session_id, "provider": provider}
     values = {"seen_seq": seen_seq, "state": dumps(bound.state), "clean": False}
-    same = update(bindings).filter_by(**key, external_session_id=bound.external_id)
-    if not connection.execute(same.values(values)).rowcount:
+    if not where(connection, _UPDATE, values, **key, external_session_id=bound.external_id).rowcount:
         drop(connection, session_id, provider)
         connection.execute(insert(bindings), key | values | {"external_session_id": bound.external_id})
     if bound.entries:
-        connection.execute(insert(journal), key | {"entries": dumps(bound.entries)})
+        connection.execute(_WRITE_JOURNAL, key | {"entries": dumps(bound.entries)})
     return seen_seq
 
 

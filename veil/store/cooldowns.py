@@ -3,10 +3,12 @@
 import time
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, bindparam, delete, select
 
 from veil.store.sql import storable, upsert
 from veil.store.tables import cooldowns
+
+_ACTIVE = select(cooldowns).where(cooldowns.c.until > bindparam("now"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +28,7 @@ def start(connection: Connection, cooldown: Cooldown) -> None:
 
 
 def active(connection: Connection) -> dict[str, Cooldown]:
-    rows = connection.execute(select(cooldowns).where(cooldowns.c.until > time.time()))
+    rows = connection.execute(_ACTIVE, {"now": time.time()})
     return {row.key: Cooldown(**row._mapping) for row in rows}
 
 

@@ -6,7 +6,10 @@ from collections.abc import Collection
 from sqlalchemy import Connection, delete, insert, select
 
 from veil.core.encoding import dumps
+from veil.store.sql import where
 from veil.store.tables import inbox
+
+_TAKE = delete(inbox).returning(inbox.c.id, inbox.c.text)
 
 
 def post(connection: Connection, session_id: str, text: str) -> None:
@@ -20,5 +23,5 @@ def peek(connection: Connection, session_ids: Collection[str]) -> set[str]:
 
 def take(connection: Connection, session_id: str) -> list[str]:
     """Store the texts as messages in the same transaction, or they are lost."""
-    taken = delete(inbox).filter_by(session_id=session_id).returning(inbox.c.id, inbox.c.text)
-    return [json.loads(text) for _, text in sorted(map(tuple, connection.execute(taken)))]
+    taken = where(connection, _TAKE, session_id=session_id)
+    return [json.loads(text) for _, text in sorted(map(tuple, taken))]

@@ -11,11 +11,14 @@ from pathlib import Path
 from sqlalchemy import ColumnElement, Connection, Double, cast, delete, extract, func, literal, select, update
 
 from veil.process.presence import Presence, is_alive
-from veil.store.sql import storable, upsert
+from veil.store.sql import storable, upsert, where
 from veil.store.tables import holders, sessions
 
 BEAT_SECONDS = 1.5
 STALE_SECONDS = 8.0
+
+_HOLDER, _UPDATE = select(sessions.c.holder), update(sessions)
+_TAKE_FREE = _UPDATE.where(sessions.c.holder.is_(None))
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,13 +73,13 @@ def living(connection: Connection, me: Holder) -> set[str]:
 
 def acquire(connection: Connection, session_id: str, me: Holder) -> bool:
     """False if another living process has the lease, or the session is gone."""
-    session = sessions.c.session_id == session_id
-    holder = connection.scalar(select(sessions.c.holder).where(session))
-    if holder not in (None, me.id) and holder in living(connection, me):
+    holder, mine = where(connection, _HOLDER, session_id=session_id).scalar(), {"holder": me.id}
+    if holder is None:
+        return where(connection, _TAKE_FREE, mine, session_id=session_id).rowcount == 1
+    if holder != me.id and holder in living(connection, me):
         return False
-    unchanged = update(sessions).where(session, sessions.c.holder == holder)
-    return connection.execute(unchanged.values(holder=me.id)).rowcount == 1
+    return where(connection, _UPDATE, mine, session_id=session_id, holder=holder).rowcount == 1
 
 
 def release(connection: Connection, session_id: str, me: Holder) -> None:
-    connection.execute(update(sessions).filter_by(session_id=session_id, holder=me.id).values(holder=None))
+    where(connection, _UPDATE, {"holder": None}, session_id=session_id, holder=me.id)

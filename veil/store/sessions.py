@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from veil.core.messages import Message
 from veil.core.sessions import SessionInfo
 from veil.store import bindings, messages, tables
-from veil.store.sql import resolve, storable
+from veil.store.sql import resolve, storable, where
 from veil.store.tables import sessions
 
 _INFO = select(*(sessions.c[field.name] for field in fields(SessionInfo)))
@@ -27,7 +27,7 @@ def create(connection: Connection, info: SessionInfo, history: Sequence[Message]
 
 def get(connection: Connection, session_id: str) -> SessionInfo:
     """Raises `NotFound`."""
-    row = connection.execute(_INFO.where(sessions.c.session_id == storable(session_id))).first()
+    row = where(connection, _INFO, session_id=storable(session_id)).first()
     if row is None:
         return get(connection, resolve(connection, sessions.c.session_id, session_id))
     return SessionInfo(**row._mapping)

@@ -1,11 +1,32 @@
 """The little that every query module needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
 
-from sqlalchemy import Column, Connection, Table, select
+from sqlalchemy import Column, Connection, CursorResult, Delete, Select, Table, Update, bindparam, select
 from sqlalchemy.dialects import sqlite
 
 from veil.core.errors import NotFound
+
+Statement = Select[*tuple[Any, ...]] | Update | Delete
+
+
+def where(
+    connection: Connection, statement: Statement, values: Mapping[str, object] = {}, /, **equal: object
+) -> CursorResult[*tuple[Any, ...]]:
+    """Run a statement on the rows whose columns have the values in `equal`. An update sets `values`.
+
+    This is for what every turn does: building a statement takes several times as long as running it, so
+    each is built once. `statement` must therefore be a constant, and nothing in `equal` can be None.
+    """
+    bound = {f"is_{name}": value for name, value in equal.items()}
+    return connection.execute(_filtered(statement, *equal), {**values, **bound})
+
+
+@cache
+def _filtered(statement: Statement, *names: str) -> Statement:
+    return statement.filter_by(**{name: bindparam(f"is_{name}") for name in names})
 
 
 def upsert(connection: Connection) -> Callable[[Table], sqlite.Insert]:

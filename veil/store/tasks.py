@@ -4,19 +4,24 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
 from veil.core.encoding import dumps, loads
 from veil.core.errors import UsageError
 from veil.core.tasks import Failure, Order, Status, Task
 from veil.store import leases, usage
 from veil.store.leases import Holder
-from veil.store.sql import resolve, storable
+from veil.store.sql import resolve, storable, where
 from veil.store.tables import sessions, tasks
 
 _ROWS = select(
     tasks.c.task_id, tasks.c.status, tasks.c.state, sessions.c.holder, sessions.c.task_id.label("latest")
 ).join_from(tasks, sessions)
+_BY_ID = _ROWS.where(tasks.c.task_id == bindparam("id"))
+_ORDER = select(tasks.c.request, tasks.c.started)
+_STOPS = select(tasks.c.task_id, tasks.c.stop).where(tasks.c.stop.is_not(None))
+_INSERT, _UPDATE, _UPDATE_SESSION = insert(tasks), update(tasks), update(sessions)
+_CLAIM = _UPDATE.where((tasks.c.status == bindparam("was")) | (tasks.c.status == "running"))
 _DIED = Failure("interrupted", "The process that ran it ended. `veil tasks resume` carries it on.")
 
 
@@ -27,7 +32,7 @@ def as_row(task: Task, order: Order) -> dict[str, Any]:
 
 
 def create(connection: Connection, task: Task, order: Order) -> None:
-    connection.execute(insert(tasks), as_row(task, order))
+    connection.execute(_INSERT, as_row(task, order))
 
 
 def reorder(connection: Connection, task_id: str, order: Order) -> None:
@@ -58,37 +63,31 @@ def started_from(connection: Connection, session_id: str, limit: int) -> list[st
 
 def order(connection: Connection, task_id: str) -> tuple[Order, bool]:
     """What it was asked, and whether its prompt has been stored as a message."""
-    row = connection.execute(select(tasks.c.request, tasks.c.started).filter_by(task_id=task_id)).one()
+    row = where(connection, _ORDER, task_id=task_id).one()
     return loads(Order, row.request), row.started
 
 
 def claim(connection: Connection, task: Task, was: Status, order: Order) -> None:
     """Make it the running turn of its session, unless it was cancelled meanwhile. Needs the lease."""
-    unchanged = update(tasks).filter_by(task_id=task.task_id).where(tasks.c.status.in_([was, "running"]))
     values = {"status": task.status, "state": dumps(task), "request": dumps(order), "stop": None}
-    if not connection.execute(unchanged.values(**values, answer=None)).rowcount:
+    if not where(connection, _CLAIM, values | {"answer": None, "was": was}, task_id=task.task_id).rowcount:
         raise UsageError(f"Task {task.task_id} has just been changed by another process. Look at it again.")
-    connection.execute(
-        update(sessions).filter_by(session_id=task.session_id).values(task_id=task.task_id, agent=task.agent)
-    )
+    latest = {"task_id": task.task_id, "agent": task.agent}
+    where(connection, _UPDATE_SESSION, latest, session_id=task.session_id)
 
 
 def mark_started(connection: Connection, task: Task) -> None:
-    connection.execute(update(tasks).filter_by(task_id=task.task_id).values(started=True))
-    untitled = update(sessions).filter_by(session_id=task.session_id, title="")
-    connection.execute(untitled.values(title=storable(task.title)))
+    where(connection, _UPDATE, {"started": True}, task_id=task.task_id)
+    where(connection, _UPDATE_SESSION, {"title": storable(task.title)}, session_id=task.session_id, title="")
 
 
 def save(connection: Connection, task: Task) -> None:
     """Needs the lease."""
-    values = {"status": task.status, "state": dumps(task)}
-    connection.execute(update(tasks).filter_by(task_id=task.task_id).values(values))
+    where(connection, _UPDATE, {"status": task.status, "state": dumps(task)}, task_id=task.task_id)
 
 
 def note_answerer(connection: Connection, session_id: str, provider: str, model: str | None) -> None:
-    connection.execute(
-        update(sessions).filter_by(session_id=session_id).values(provider=provider, model=model)
-    )
+    where(connection, _UPDATE_SESSION, {"provider": provider, "model": model}, session_id=session_id)
 
 
 def move(connection: Connection, task: Task, was: Status) -> bool:
@@ -103,13 +102,12 @@ def ask_to_stop(connection: Connection, task_id: str, status: Status) -> None:
 
 
 def asked_to_stop(connection: Connection) -> dict[str, Status]:
-    query = select(tasks.c.task_id, tasks.c.stop).filter_by(status="running").where(tasks.c.stop.is_not(None))
-    return {row.task_id: row.stop for row in connection.execute(query)}
+    return {row.task_id: row.stop for row in where(connection, _STOPS, status="running")}
 
 
 def get(connection: Connection, task_id: str, me: Holder) -> Task:
     """Raises `NotFound`."""
-    rows = connection.execute(_ROWS.where(tasks.c.task_id == storable(task_id))).all()
+    rows = connection.execute(_BY_ID, {"id": storable(task_id)}).all()
     if not rows:
         return get(connection, resolve(connection, tasks.c.task_id, task_id), me)
     return _build(connection, rows, me)[0]
@@ -152,7 +150,7 @@ def _build(connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]], me: Ho
             task = replace(task, steps=spent[row.task_id].steps, usage=spent[row.task_id].usage)
         if row.status == "running" and (row.latest != row.task_id or row.holder not in alive):
             # It may have ended in good order, and its process too, since the row was read.
-            again = connection.execute(_ROWS.where(tasks.c.task_id == row.task_id)).first()
+            again = connection.execute(_BY_ID, {"id": row.task_id}).first()
             if again is not None and again != row:
                 task = _build(connection, [again], me)[0]
             else:

@@ -15,6 +15,7 @@ from veil.store.tables import allowances, usage
 
 _COUNTS = "steps", "input_tokens", "output_tokens", "cached_tokens"
 _SUMS = [func.sum(usage.c[name]).label(name) for name in (*_COUNTS, "cost_usd")]
+_DRAWN = select(allowances).where(allowances.c.id.in_(bindparam("ids", expanding=True)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +76,7 @@ def add(connection: Connection, payer: Payer, provider: str, used: Used) -> None
 
 
 def drawn(connection: Connection, ids: Collection[str]) -> dict[str, Drawn]:
-    rows = connection.execute(select(allowances).where(allowances.c.id.in_(ids)))
+    rows = connection.execute(_DRAWN, {"ids": list(ids)})
     return dict.fromkeys(ids, Drawn()) | {row.id: Drawn(row.steps, row.tokens, row.cost_usd) for row in rows}
 
 
