@@ -49,7 +49,7 @@ def veil(concurrency: int | None = None) -> Client:
         configure_veil(room, url)
         if concurrency is None:
             return [VEIL, "task", PROMPT]
-        items = room.home / "items.jsonl"
+        items = room.home / f"{tasks}-items.jsonl"  # a file that has run before would be resumed
         items.write_text("".join(json.dumps({"prompt": f"{PROMPT} ({n})"}) + "\n" for n in range(tasks)))
         return [VEIL, "task", "--batch", items, "--concurrency", str(concurrency)]
 
