@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 
-FORGETS_A_STEP = """
+FORGETS_THE_STEPS = """
 from veil.runtime.ledger import Ledger
 
 refresh = Ledger.refresh
@@ -45,8 +45,8 @@ def test_a_short_storm_violates_nothing():
 
 @pytest.mark.parametrize(
     ("bug", "violations"),
-    [(FORGETS_A_STEP, ["history lost", "effect repeated"]), (HIDES_A_FAILURE, ["failure with exit 0"])],
-    ids=["forgets-a-step", "hides-a-failure"],
+    [(FORGETS_THE_STEPS, ["history lost", "effect repeated"]), (HIDES_A_FAILURE, ["failure with exit 0"])],
+    ids=["forgets-the-steps", "hides-a-failure"],
 )
 def test_the_storm_catches_a_planted_bug(tmp_path, bug, violations):
     """The case is one 401 after the first step, with no provider to take over."""
