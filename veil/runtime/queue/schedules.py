@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from anyio.to_thread import run_sync
@@ -34,8 +35,9 @@ class Schedules:
 
     async def publish(self, executor: Executor) -> None:
         """Make DBOS's schedules for this project agree with its agents' files."""
-        runtime = self._runtime
-        try:
+        runtime, here = self._runtime, self._runtime.place
+        settings_file = Path(here.settings_file) if here.settings_file else None
+        try:  # not `runtime.configuration`, which may probe for providers each time
             config = await runtime.configuration(providers=False)
         except UsageError as error:
             return runtime.report(f"Schedules are left as they were. {error}")
