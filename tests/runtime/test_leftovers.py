@@ -1,5 +1,6 @@
 """Nothing half-written or temporary is left behind, not even by a kill."""
 
+import asyncio
 import signal
 
 import psutil
@@ -8,6 +9,7 @@ import pytest
 from tests.runtime.steps import COUNT, kinds, run
 from tests.support import veil, wait_for
 from veil.app import open_runtime
+from veil.core.events import ToolStarted
 from veil.testing import Call
 
 WRITE = Call("write_file", path="[a]/notes.txt", content="new\n")
@@ -49,6 +51,21 @@ async def test_the_draft_of_a_killed_claude_is_removed(chain, project):
 
 
 async def test_a_patch_of_codex_leaves_no_temporary_folder(chain, project, tmp_path):
-    chain([Call.patch("*** Add File: a.txt", "+new"), "Done."], engines=["codex-cli"])
+    chain([Call.patch("*** Add File: new/deep/a.txt", "+new"), "Done."], engines=["codex-cli"])
     await run()
-    assert (names(project), names(tmp_path / "tmp")) == (["a.txt"], [])
+    assert (names(project / "new" / "deep"), names(tmp_path / "tmp")) == (["a.txt"], [])
+
+
+async def test_the_mount_points_of_a_killed_codex_are_removed(chain, project):
+    def die_patching(event):
+        if isinstance(event, ToolStarted):
+            (cli,) = (child for child in psutil.Process().children() if child.name() == "codex")
+            cli.kill()
+            asyncio.get_running_loop().call_soon((project / ".git").mkdir)  # as its sandbox would have
+
+    (project / ".agents").mkdir()
+    chain([Call.patch("*** Add File: a.txt", "+new")], engines=["codex-cli"])
+    async with open_runtime() as runtime, runtime.session() as session:
+        session.subscribe(die_patching)
+        assert kinds(await session.run("go")) == [("a", "crashed")]
+    assert names(project) == [".agents"]

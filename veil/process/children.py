@@ -78,7 +78,10 @@ class Children:
 
     @contextmanager
     def drafts(self, folder: Path, pattern: str) -> Iterator[None]:
-        """Files in `folder` whose names fit `pattern` are half-written ones, and end with the block."""
+        """Files in `folder` whose names fit `pattern` are temporary, and end with the block.
+
+        A pattern that ends with a slash is for folders, which are removed only if they are empty.
+        """
         everywhere = f"{glob.escape(str(folder))}/{pattern}"
         note = self._presence.folder / f"{next(self._numbers)}.drafts"
         with suppress(OSError):  # a full disk at home must not stop a write elsewhere

@@ -45,7 +45,7 @@ def kill(leaders: Collection[int], mark: bytes) -> None:
 def discard(pattern: str) -> None:
     for path in glob.iglob(pattern, include_hidden=True):  # noqa: PTH207 - the pattern is absolute
         with suppress(OSError):
-            Path(path).unlink()
+            (os.rmdir if pattern.endswith("/") else os.unlink)(path)
 
 
 def sweep(folder: Path) -> None:

@@ -10,13 +10,14 @@ from veil.core.engine import Turn
 from veil.core.errors import EngineError
 from veil.core.messages import ToolCall, ToolResult
 from veil_engines.codex import patches
+from veil_engines.codex.mounts import Mounts
 from veil_engines.codex.reader import Reader
 from veil_engines.codex.rollout import Rollout
 
 
 class Calls:
-    def __init__(self, turn: Turn, reader: Reader, rollout: Rollout) -> None:
-        self._turn, self._reader, self._rollout = turn, reader, rollout
+    def __init__(self, turn: Turn, reader: Reader, rollout: Rollout, mounts: Mounts) -> None:
+        self._turn, self._reader, self._rollout, self._mounts = turn, reader, rollout, mounts
         self._stored: defaultdict[str, anyio.Event] = defaultdict(anyio.Event)
         """For each call of this step, set once it is in the store."""
         self._proposed: dict[str, Any] = {}
@@ -57,10 +58,13 @@ class Calls:
                 await self._observe(allowed.call, ToolResult(allowed.call.id, text, is_error=True))
             return False
         self._accepted[item_id] = changes
+        self._mounts.prepare([change.call for change in changes])
         return True
 
     async def patched(self, item_id: str, applied: bool) -> None:
         changes = self._accepted.pop(item_id, None)
+        if not self._accepted:
+            self._mounts.clear()
         if applied and changes is None:
             raise EngineError(
                 "unsupported", "Codex applied a patch without asking. Set native_tools to false for it."

@@ -55,7 +55,7 @@ class Run:
         self._server, self._rpc, self._thread = server, server.rpc, thread
         self._turn, self._brief, self._reader, self._watchdog = turn, brief, reader, watchdog
         self._names = {items.offered_name(tool.name): tool.name for tool in brief.tools}
-        self._calls = Calls(turn, reader, Rollout(thread.log, self._names))
+        self._calls = Calls(turn, reader, Rollout(thread.log, self._names), server.mounts)
         self._codex_turn: str | None = None
         self._steps = 0
         """How often the Codex turn has asked for the time."""
