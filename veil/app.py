@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from veil.core.engine import EngineFactory
-from veil.core.errors import EngineError, StoreError, sole
+from veil.core.errors import EngineError, StoreError, ungrouped
 from veil.core.tasks import Place
 from veil.core.tools import Tool
 from veil.process.children import Children
@@ -72,7 +72,7 @@ async def open_runtime(
                 stack.enter_context(tracing(config.expand(config.settings.telemetry, "telemetry")))
             )
         database = await stack.enter_async_context(open_database(url))
-        try:
+        with ungrouped():
             async with anyio.create_task_group() as group:
                 host = Host(database, Holder.of(presence), children, group, _engine_for)
                 runtime = Runtime(host, config, place, tools, tell)
@@ -82,5 +82,3 @@ async def open_runtime(
                 finally:
                     await runtime.close()
                     group.cancel_scope.cancel()
-        except BaseExceptionGroup as errors:
-            raise sole(errors)  # noqa: B904 - the block's own exception, with its own cause

@@ -11,7 +11,7 @@ from anyio.abc import ObjectReceiveStream
 from veil.api.answering import M, as_model
 from veil.api.options import Options, turn_options
 from veil.core.asking import Asker
-from veil.core.errors import UsageError, sole
+from veil.core.errors import UsageError, ungrouped
 from veil.core.events import Event
 from veil.core.messages import Image, Message
 from veil.core.tasks import Task
@@ -81,16 +81,13 @@ class Session:
                 unsubscribe()
                 send.close()
 
-        with receive:
-            try:
-                async with anyio.create_task_group() as group:
-                    group.start_soon(run)
-                    await begun.wait()
-                    yield stream
-                    if stream._task is None:
-                        self.interrupt()
-            except BaseExceptionGroup as errors:
-                raise sole(errors) from None
+        with receive, ungrouped():
+            async with anyio.create_task_group() as group:
+                group.start_soon(run)
+                await begun.wait()
+                yield stream
+                if stream._task is None:
+                    self.interrupt()
 
     def steer(self, text: str) -> bool:
         """Give the running turn a user message for its next step. False if none is running."""

@@ -20,7 +20,7 @@ from veil.cli.output import err, is_terminal, one_line, out, out_json, paint, wr
 from veil.cli.running import Interrupted, run
 from veil.core.batches import CONCURRENCY, Batch, BatchOrder
 from veil.core.encoding import dumps
-from veil.core.errors import UsageError, VeilError, sole
+from veil.core.errors import UsageError, VeilError, ungrouped
 from veil.core.messages import Image, JsonObject
 from veil.core.tasks import TurnOptions
 
@@ -196,15 +196,14 @@ async def report(runtime: "Runtime", batch: Batch, put: Callable[[JsonObject], b
     """Write each result once it and all before it are there."""
     display, number = Display(batch, quiet), 0
     try:
-        async with anyio.create_task_group() as group:
-            group.start_soon(display.keep_up, runtime)
-            async for line in runtime.batches.results(batch.batch_id):
-                display.result(number := number + 1, line)
-                if not put(line):
-                    raise Interrupted
-            group.cancel_scope.cancel()
-    except BaseExceptionGroup as errors:
-        raise sole(errors)  # noqa: B904 - the block's own exception, with its own cause
+        with ungrouped():
+            async with anyio.create_task_group() as group:
+                group.start_soon(display.keep_up, runtime)
+                async for line in runtime.batches.results(batch.batch_id):
+                    display.result(number := number + 1, line)
+                    if not put(line):
+                        raise Interrupted
+                group.cancel_scope.cancel()
     finally:
         display.clear()
 

@@ -14,7 +14,7 @@ from veil.cli.output import err, one_line, out, out_json
 from veil.cli.progress import Progress
 from veil.cli.running import EXIT_STATUS, Interrupted, run
 from veil.core.asking import Approval
-from veil.core.errors import UsageError, VeilError, sole
+from veil.core.errors import UsageError, VeilError, ungrouped
 from veil.core.events import Event, TurnEnded, TurnStarted
 from veil.core.tasks import Task
 
@@ -73,14 +73,13 @@ class Watcher:
 
     async def follow(self, runtime: "Runtime", work: Awaitable[Task]) -> None:
         try:
-            async with anyio.create_task_group() as group:
-                self.scope = group.cancel_scope
-                if not self._silent:
-                    group.start_soon(self.progress.tick)
-                self(TurnEnded(await work))
-                group.cancel_scope.cancel()
-        except BaseExceptionGroup as errors:
-            raise sole(errors)  # noqa: B904 - the work's own exception, with its own cause
+            with ungrouped():
+                async with anyio.create_task_group() as group:
+                    self.scope = group.cancel_scope
+                    if not self._silent:
+                        group.start_soon(self.progress.tick)
+                    self(TurnEnded(await work))
+                    group.cancel_scope.cancel()
         finally:
             self.progress.clear()
             if self.task is not None and not self.ended:

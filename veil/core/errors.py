@@ -1,5 +1,7 @@
 """The failures that Veil expects. Anything else is a bug and propagates."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 ErrorKind = Literal[
@@ -73,3 +75,13 @@ def sole(error: BaseException) -> BaseException:
         return error
     leaves = [sole(inner) for inner in error.exceptions]
     return next((leaf for leaf in leaves if not isinstance(leaf, VeilError)), leaves[0])
+
+
+@contextmanager
+def ungrouped() -> Iterator[None]:
+    """Let the `sole` exception out of the block in place of a group, with its own cause."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        error = sole(group)
+        raise error from error.__cause__

@@ -6,7 +6,7 @@ from itertools import count
 
 import anyio
 
-from veil.core.errors import VeilError, sole
+from veil.core.errors import VeilError, ungrouped
 from veil.core.events import Recorded
 from veil.core.messages import Message, Notice, ToolCall
 from veil.core.tasks import Task
@@ -37,15 +37,13 @@ async def wait(jobs: Jobs, task: Task, after: int, deadline: float, report: Repo
             await report(next(numbers), None, f"Waiting for task {task.task_id}")
             await anyio.sleep(_HEARTBEAT)
 
-    try:
+    with ungrouped():
         async with anyio.create_task_group() as group:
             group.cancel_scope.deadline = deadline
             group.start_soon(beat)
             group.start_soon(narrate)
             await jobs.ended(task.task_id)
             group.cancel_scope.cancel()
-    except BaseExceptionGroup as errors:
-        raise sole(errors) from None
     return await runtime.tasks.get(task.task_id)
 
 

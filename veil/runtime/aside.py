@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from veil.core.engine import Binding, Brief
-from veil.core.errors import EngineError, sole
+from veil.core.errors import EngineError, ungrouped
 from veil.core.events import EngineEvent, Said, Used
 from veil.core.messages import JsonObject, Message, Text, ToolCall, ToolResult, user_message
 from veil.core.tools import Verdict
@@ -71,10 +71,9 @@ async def ask_aside(
     if not engine.capabilities.toolless:
         raise EngineError("unsupported", f"{route.provider} cannot switch its own tools off.")
     try:
-        async with engine:
-            await engine.run(exchange)
-    except BaseExceptionGroup as group:
-        raise sole(group) from None
+        with ungrouped():
+            async with engine:
+                await engine.run(exchange)
     finally:
         for used in exchange.used:
             charge = replace(used, steps=0, model=used.model or route.model)

@@ -7,7 +7,7 @@ from typing import assert_never
 from sqlalchemy import Connection
 
 from veil.core.engine import Binding, Brief, Engine, Stop
-from veil.core.errors import EngineError, LimitReached, VeilError, sole
+from veil.core.errors import EngineError, LimitReached, VeilError, ungrouped
 from veil.core.events import Bound, EngineEvent, ReasoningDelta, Said, TextDelta, Used
 from veil.core.fitting import CHARACTERS_PER_TOKEN, tokens
 from veil.core.messages import JsonObject, Message, Notice, Text, ToolCall, ToolResult
@@ -66,9 +66,8 @@ class Run:
         if self.binding is not None:
             await self._ledger.commit(also=lambda db: bindings.mark(db, session_id, provider, clean=False))
         try:
-            return await self._engine.run(self)
-        except BaseExceptionGroup as group:
-            raise sole(group) from None
+            with ungrouped():
+                return await self._engine.run(self)
         finally:
             clean = self._checkpoint_is_last
             self._turn.engines.left(provider, self.binding and replace(self.binding, clean=clean))

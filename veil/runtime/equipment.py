@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from veil.core.asking import Asker
+from veil.core.holding import Release, hold
 from veil.core.tasks import Order, PermissionMode, Task
 from veil.core.tools import Tool, ToolContext
 from veil.gate.hooks import Hooks
@@ -12,7 +13,6 @@ from veil.gate.policy import Policy
 from veil.gate.redaction import Redactor
 from veil.runtime import prompt, router
 from veil.runtime.compaction import Compactor
-from veil.runtime.holding import Release, hold
 from veil.runtime.host import Host
 from veil.runtime.ledger import Ledger
 from veil.runtime.limits import Meter, own_allowance

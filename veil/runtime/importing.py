@@ -9,7 +9,7 @@ import anyio
 
 from veil.core.encoding import dumps
 from veil.core.engine import SessionSource
-from veil.core.errors import EngineError, NotFound, VeilError, sole
+from veil.core.errors import EngineError, NotFound, VeilError, ungrouped
 from veil.core.messages import Image, Message, Part, ToolCall, ToolResult
 from veil.core.sessions import SessionInfo
 from veil.gate.redaction import Redactor
@@ -112,12 +112,9 @@ class Importer:
     async def _ask(self, route: Route, question: Callable[[SessionSource], Any]) -> Sequence[Any]:
         """An engine that keeps no sessions answers with none."""
         answer: Sequence[Any] = ()
-        try:
-            with anyio.move_on_after(_SECONDS) as patience:
-                async with self._runtime.host.engine(route, self._runtime.config.cwd) as engine:
-                    answer = await question(engine) if isinstance(engine, SessionSource) else ()
-        except BaseExceptionGroup as errors:
-            raise sole(errors)  # noqa: B904 - the engine's own exception, with its own cause
+        with ungrouped(), anyio.move_on_after(_SECONDS) as patience:
+            async with self._runtime.host.engine(route, self._runtime.config.cwd) as engine:
+                answer = await question(engine) if isinstance(engine, SessionSource) else ()
         if patience.cancelled_caught:
             raise EngineError("silent", f"{route.provider} gave no answer in {_SECONDS} s.")
         return answer

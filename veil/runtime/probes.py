@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 
 from veil.core.engine import Binding, Brief, Finding
-from veil.core.errors import EngineError, VeilError, sole
+from veil.core.errors import EngineError, ungrouped
 from veil.core.events import Bound, EngineEvent, Said, Used
 from veil.core.history import History
 from veil.core.messages import Image, JsonObject, Message, ToolCall, ToolResult, user_message
@@ -55,7 +55,7 @@ class _Conversation:
         """On a new engine each time, so that nothing but the CLI's own session carries over."""
         self._add(question)
         self._steps, start = 0, len(self._messages)
-        with anyio.move_on_after(_SECONDS):
+        with ungrouped(), anyio.move_on_after(_SECONDS):
             async with self._host.engine(self._route, self._cwd) as engine:
                 await engine.run(self)
             return " ".join(message.text for message in self._messages[start:]).strip()
@@ -124,9 +124,7 @@ async def probe(host: Host, config: Configuration, name: str) -> list[Finding]:
         async def expect(topic: str, talk: _Conversation, question: Message, word: str, good: str) -> Finding:
             try:
                 answer = await talk.ask(question)
-            except (VeilError, ExceptionGroup) as raised:
-                if not isinstance(error := sole(raised), EngineError):
-                    raise
+            except EngineError as error:
                 return Finding(topic, "error", redact(f"{error.kind}: {error}"))
             if word in answer.lower():
                 return Finding(topic, "ok", good)

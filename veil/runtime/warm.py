@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from veil.core.engine import Binding, Engine
-from veil.runtime.holding import Release, hold
+from veil.core.holding import Release, hold
 from veil.runtime.host import Host
 from veil.runtime.router import Route
 

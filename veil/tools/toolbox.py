@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 import anyio
 
-from veil.core.errors import NotFound, SettingsError, sole
+from veil.core.errors import NotFound, SettingsError, ungrouped
 from veil.core.messages import Message
 from veil.core.tools import Tool
 from veil.process.children import Children
@@ -136,7 +136,7 @@ async def open_toolbox(
 
     from veil.tools.mcp.server import Server
 
-    try:
+    with ungrouped():
         async with anyio.create_task_group() as holders:
             async with anyio.create_task_group() as starting:
                 for name, settings in agent.mcp_servers.items():
@@ -145,5 +145,3 @@ async def open_toolbox(
                     starting.start_soon(server.switch, settings.enabled)
             yield box
             holders.cancel_scope.cancel()
-    except BaseExceptionGroup as group:  # the block's own exception, as it would be with no server
-        raise sole(group)  # noqa: B904

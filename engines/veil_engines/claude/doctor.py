@@ -7,7 +7,7 @@ import subprocess
 import anyio
 
 from veil.core.engine import Brief, Finding, Site
-from veil.core.errors import EngineError, sole
+from veil.core.errors import EngineError, ungrouped
 from veil.core.messages import JsonObject
 from veil.settings.providers import ClaudeProvider
 from veil_engines import child
@@ -26,7 +26,7 @@ async def examine(settings: ClaudeProvider, site: Site) -> list[Finding]:
     findings: list[Finding] = []
     topic = "binary"
     try:
-        with anyio.fail_after(_PATIENCE):
+        with anyio.fail_after(_PATIENCE), ungrouped():
             binary = launch.binary(settings)
             findings.append(Finding("binary", "ok", binary))
             topic = "version"
@@ -35,9 +35,7 @@ async def examine(settings: ClaudeProvider, site: Site) -> list[Finding]:
             findings += _payer(settings, await _account(settings, site), binary)
     except TimeoutError:
         findings.append(Finding(topic, "error", f"Claude Code gave no answer within {_PATIENCE} s."))
-    except (EngineError, OSError, ExceptionGroup) as caught:
-        if not isinstance(error := sole(caught), EngineError | OSError):
-            raise
+    except (EngineError, OSError) as error:
         findings.append(Finding(topic, "error", str(error)))
     if (
         os.environ.get("ANTHROPIC_API_KEY")

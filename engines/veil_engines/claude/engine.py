@@ -2,14 +2,14 @@
 
 import uuid
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
 import anyio
 
 from veil.core.engine import Brief, Capabilities, Finding, ForeignSession, Site, Stop, Turn
-from veil.core.errors import sole
+from veil.core.errors import ungrouped
 from veil.core.events import Bound
 from veil.core.messages import JsonObject, Message, Notice
 from veil.settings.providers import ClaudeProvider
@@ -77,11 +77,8 @@ class ClaudeEngine:
 
     async def run(self, turn: Turn) -> Stop:
         while True:
-            try:
+            with suppress(Diverged), ungrouped():
                 return await self._run_once(turn)
-            except ExceptionGroup as group:
-                if not isinstance(error := sole(group), Diverged):
-                    raise error from error.__cause__
 
     async def check(self) -> Sequence[Finding]:
         return await doctor.examine(self._settings, self._site)

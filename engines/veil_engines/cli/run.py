@@ -12,7 +12,7 @@ from anyio.abc import ByteReceiveStream, Process, TaskGroup
 from anyio.streams.text import TextReceiveStream
 
 from veil.core.engine import Stop, Turn
-from veil.core.errors import EngineError, sole
+from veil.core.errors import EngineError, ungrouped
 from veil.core.events import Bound, EngineEvent, Said, Used
 from veil.core.messages import JsonObject, ToolCall, ToolResult
 from veil.core.usage import Usage
@@ -66,15 +66,13 @@ class Run:
 
     async def perform(self) -> Stop:
         try:
-            with self._watchdog.watching():
+            with ungrouped(), self._watchdog.watching():
                 status = await self._drive()
             stop = self._reader.verdict(status, str(self._stderr), resumed=self._plan.resumed)
-        except BaseException as error:
+        except BaseException:
             if self._reader.usage != Usage():
                 with anyio.CancelScope(shield=True):
                     await self._turn.emit(self._used(steps=0))
-            if isinstance(error, BaseExceptionGroup):
-                raise sole(error) from None
             raise
         # The tokens of several steps say nothing of the context's size, so they go as an adjustment.
         used = [self._step(), self._used(steps=0)] if self._steps else [self._used(steps=1)]

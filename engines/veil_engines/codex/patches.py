@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from veil.core.diffs import hunks
+from veil.core.diffs import Hunk, hunks
 from veil.core.messages import JsonObject, ToolCall
 
 
@@ -57,7 +57,7 @@ def _file_changes(file: Any) -> Iterator[tuple[str, JsonObject, str, str]]:
             yield _delete(path, content)
         case {"path": str(path), "kind": {"type": "update"}, "diff": str(diff)}:
             # A patch that changes no line still rewrites the file, so it too needs a call.
-            for _, old, new, hunk in hunks(diff) or [(1, "", "", "")]:
+            for _, old, new, hunk in hunks(diff) or [Hunk(1, "", "", "")]:
                 shown = f"--- {path}\n+++ {path}\n{hunk}"
                 if new and not old:  # only an empty file gives a hunk no context
                     yield _write(path, new)

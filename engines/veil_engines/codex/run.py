@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from veil.core.engine import Brief, Stop, Turn
-from veil.core.errors import EngineError, VeilError, sole
+from veil.core.errors import EngineError, VeilError, ungrouped
 from veil.core.events import EngineEvent
 from veil.core.messages import JsonObject, Message, ToolCall
 from veil_engines.child import Watchdog
@@ -118,7 +118,7 @@ class Run:
         self._codex_turn = started.get("turn", {}).get("id")
         self._thread.first_turn = self._thread.first_turn or self._codex_turn
         ended: JsonObject = {}
-        try:
+        with ungrouped():
             async with anyio.create_task_group() as tools:
                 while not ended:
                     method, params, request = await self._next()
@@ -129,8 +129,6 @@ class Run:
                             await self._asked(request, method, params, tools)
                 self.idle = True
                 tools.cancel_scope.cancel()
-        except ExceptionGroup as group:
-            raise sole(group) from None
         return ended
 
     async def _next(self) -> tuple[str, JsonObject, Any]:

@@ -7,7 +7,7 @@ from typing import Self
 import anyio
 
 from veil.core.engine import Capabilities, Finding, Site, Stop, Turn
-from veil.core.errors import sole
+from veil.core.errors import ungrouped
 from veil.core.events import Used
 from veil.core.messages import ToolCall
 from veil.settings.providers import OpenAIProvider
@@ -74,9 +74,7 @@ async def _call_tools(turn: Turn, calls: Sequence[ToolCall]) -> None:
     if len(calls) == 1:
         await turn.call_tool(calls[0])
         return
-    try:
+    with ungrouped():
         async with anyio.create_task_group() as group:
             for call in calls:
                 group.start_soon(turn.call_tool, call)
-    except ExceptionGroup as errors:
-        raise sole(errors) from None

@@ -19,7 +19,7 @@ from veil.cli.flags import Conversation
 from veil.cli.options import Common
 from veil.cli.output import one_line, paint
 from veil.cli.running import EXIT_STATUS, importing, stop_signals, working_folder
-from veil.core.errors import VeilError, sole
+from veil.core.errors import VeilError, ungrouped
 from veil.core.tasks import TurnOptions
 from veil.settings.places import find_home
 
@@ -46,14 +46,12 @@ class Terminal:
         """The exit status. Raises `VeilError` if the chat cannot begin."""
         self._screen.print(f"{paint('Veil', 'bold', sys.stdout)} in {one_line(str(working_folder()), 200)}")
         self._waiting += filter(None, [prompt])
-        try:
+        with ungrouped():
             async with anyio.create_task_group() as group:
                 group.start_soon(self._watch_signals)
                 group.start_soon(self._show)
                 await self._converse(common, conversation, options)
                 group.cancel_scope.cancel()
-        except BaseExceptionGroup as errors:
-            raise sole(errors)  # noqa: B904 - the chat's own exception, with its own cause
         return self._status
 
     async def _converse(self, common: Common, conversation: Conversation, options: TurnOptions) -> None:

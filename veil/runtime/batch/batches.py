@@ -12,7 +12,7 @@ from anyio.to_thread import run_sync
 
 from veil.core.batches import Batch, BatchOrder, Item
 from veil.core.encoding import dumps
-from veil.core.errors import StoreError, UsageError, sole
+from veil.core.errors import StoreError, UsageError, ungrouped
 from veil.core.messages import JsonObject
 from veil.core.sessions import SessionInfo, derived_id, new_id
 from veil.core.tasks import Allowance, Order, Task
@@ -74,13 +74,12 @@ class Batches:
             return
         dispatch, name = await queue.dispatch(), names.of_batch(batch.batch_id)
         try:
-            rest = await self._enqueue(batch, 0)
-            async with self._served(name), anyio.create_task_group() as group:
-                group.start_soon(self._keep_going, batch, rest)
-                yield
-                group.cancel_scope.cancel()
-        except BaseExceptionGroup as errors:
-            raise sole(errors)  # noqa: B904 - the block's own exception, with its own cause
+            with ungrouped():
+                rest = await self._enqueue(batch, 0)
+                async with self._served(name), anyio.create_task_group() as group:
+                    group.start_soon(self._keep_going, batch, rest)
+                    yield
+                    group.cancel_scope.cancel()
         finally:
             with anyio.CancelScope(shield=True), suppress(StoreError):
                 await run_sync(dispatch.shut, name)

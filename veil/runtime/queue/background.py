@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from veil.core.asking import Approval
-from veil.core.errors import UsageError, VeilError, sole
+from veil.core.errors import UsageError, VeilError, ungrouped
 from veil.core.messages import Image, Message
 from veil.core.sessions import new_id
 from veil.core.tasks import Order, Task, TurnOptions
@@ -127,11 +127,10 @@ class Queue:
 
         worker, outer = Worker(self._runtime, dispatch, queue), self.worker
         try:
-            async with worker.working(concurrency):
-                self.worker = worker
-                yield worker
-        except BaseExceptionGroup as errors:
-            raise sole(errors)  # noqa: B904 - the block's own exception, with its own cause
+            with ungrouped():
+                async with worker.working(concurrency):
+                    self.worker = worker
+                    yield worker
         finally:
             self.worker = outer
 

@@ -9,7 +9,7 @@ import anyio
 from sqlalchemy import Connection
 
 from veil.core.asking import Question
-from veil.core.errors import NotFound, ToolError, UsageError, sole
+from veil.core.errors import NotFound, ToolError, UsageError, ungrouped
 from veil.core.sessions import SessionInfo, derived_id
 from veil.core.tasks import AgentMode, Authority, Order, Task, TurnOptions
 from veil.core.tools import ToolContext
@@ -100,12 +100,10 @@ class Crew:
         async def wait(task: Task) -> None:
             found[task.task_id] = await self._waiting.wait(turn, context, task, queued=True)
 
-        try:
+        with ungrouped():
             async with anyio.create_task_group() as group:
                 for task in list(found.values()):
                     group.start_soon(wait, task)
-        except BaseExceptionGroup as errors:
-            raise sole(errors) from None
         return list(found.values())
 
     def _turn(self, context: ToolContext) -> TurnState:

@@ -7,7 +7,7 @@ from typing import TypeVar
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
-from veil.core.errors import sole
+from veil.core.errors import ungrouped
 
 T = TypeVar("T")
 Release = Callable[[], Awaitable[None]]
@@ -30,7 +30,5 @@ async def hold(group: TaskGroup, context: AbstractAsyncContextManager[T]) -> tup
         with anyio.CancelScope(shield=True):
             await left.wait()
 
-    try:
+    with ungrouped():
         return await group.start(holder), release
-    except BaseExceptionGroup as errors:
-        raise sole(errors) from None
