@@ -7,11 +7,11 @@ import pytest
 
 from veil.core.asking import Decision
 from veil.core.messages import ToolCall, ToolResult
+from veil.core.redaction import Redactor
 from veil.core.tools import ToolContext
 from veil.gate.hooks import Hooks
 from veil.gate.pipeline import Gate
 from veil.gate.policy import Policy
-from veil.gate.redaction import Redactor
 from veil.settings.agent import Agent
 from veil.settings.sections import HookGroup, Permissions, Sandbox, Web
 from veil.tools.builtin import TOOLS

@@ -6,9 +6,9 @@ import pytest
 from veil.core.asking import Decision, Postponed
 from veil.core.errors import LimitReached, ToolError
 from veil.core.messages import ToolCall, ToolResult
+from veil.core.redaction import Redactor
 from veil.core.tools import Verdict
 from veil.gate.pipeline import MOST_TEXT
-from veil.gate.redaction import Redactor
 from veil.tools.function import Arguments, FunctionTool
 
 KEY = "sk-dummy-0123456789"

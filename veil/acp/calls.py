@@ -2,12 +2,12 @@
 
 import json
 import os
-import re
 from typing import Any
 
 from acp import schema
 
 from veil.core.diffs import hunks
+from veil.core.markdown import fenced
 from veil.core.messages import ToolCall, ToolResult
 from veil.core.wording import call_line
 
@@ -72,8 +72,7 @@ def proposal(call: ToolCall, diff: str | None, cwd: str) -> list[Content]:
 
 def verbatim(text: str) -> Content:
     """Editors read text as Markdown, so it goes in a fence that nothing in it can close."""
-    fence = "`" * (max(map(len, re.findall("``+", text)), default=2) + 1)
-    block = schema.TextContentBlock(text=f"{fence}\n{text.rstrip()}\n{fence}")
+    block = schema.TextContentBlock(text=fenced(text.rstrip()))
     return schema.ContentToolCallContent(content=block)
 
 

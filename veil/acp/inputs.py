@@ -10,12 +10,10 @@ from urllib.parse import unquote
 from acp import schema
 
 from veil.core.errors import ToolError, UsageError
-from veil.core.messages import Image
+from veil.core.messages import MAX_IMAGES, Image
 from veil.settings.sections import McpServer
 from veil.settings.variables import REFERENCE
 from veil.tools import images
-
-MOST_IMAGES = 20
 
 Block = (
     schema.TextContentBlock
@@ -54,8 +52,8 @@ def read_prompt(blocks: Sequence[Block]) -> tuple[str, list[Image]]:
                     attached.append(f"[{name} is binary, so its content is not attached.]")
             case _:
                 raise UsageError("Veil takes no audio. Send the prompt as text.")
-        if len(pictures) > MOST_IMAGES:
-            raise UsageError(f"Attach at most {MOST_IMAGES} images.")
+        if len(pictures) > MAX_IMAGES:
+            raise UsageError(f"Attach at most {MAX_IMAGES} images.")
     return "\n\n".join((_joined(words), *attached)), pictures
 
 

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from veil.cli.output import err
 from veil.core.errors import ToolError, UsageError
-from veil.core.messages import Image, JsonObject
+from veil.core.messages import MAX_IMAGES, Image, JsonObject
 
 MAX_STDIN = 40_000_000
 """Bytes: enough for the longest prompt that the runtime takes, in any script."""
-MAX_IMAGES = 20
 
 
 def read_prompt(argument: str | None) -> str:

@@ -8,7 +8,7 @@ from veil.cli.output import out, out_json
 from veil.core.engine import Capabilities
 from veil.core.errors import EngineError
 from veil.core.messages import JsonObject
-from veil.gate.redaction import Redactor
+from veil.core.redaction import Redactor
 from veil.runtime import router
 from veil.runtime.runtime import Runtime
 from veil.settings.cli_provider import CliProvider, preset_defaults
@@ -32,7 +32,7 @@ class Inspection:
 async def inspect(runtime: Runtime, name: str) -> Inspection:
     config = await runtime.configuration()
     route = router.resolve(config, name)
-    entry, redact = config.settings.providers[name], Redactor(config.secrets())
+    entry, redact = config.settings.providers[name], config.redactor()
     values, preset = entry.model_dump(mode="json"), {}
     if isinstance(entry, CliProvider):
         values["session_mode"] = entry.sessions

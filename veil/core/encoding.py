@@ -33,3 +33,12 @@ def parse(kind: type[T], data: Any) -> T:
 
 def loads(kind: type[T], text: str) -> T:
     return parse(kind, json.loads(text))
+
+
+def too_deep(value: Any, levels: int) -> bool:
+    """Whether decoded JSON has more than this many levels of objects and arrays."""
+    level = [value] if isinstance(value, dict | list) else []
+    while level and levels:
+        inner = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
+        level, levels = [item for item in inner if isinstance(item, dict | list)], levels - 1
+    return bool(level)

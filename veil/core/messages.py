@@ -7,6 +7,9 @@ from pydantic import Discriminator
 
 JsonObject = dict[str, Any]
 
+MAX_IMAGES = 20
+"""In one prompt."""
+
 
 @dataclass(frozen=True, slots=True)
 class Text:

@@ -22,7 +22,7 @@ from veil.settings.sections import Hook, HookEvent, HookGroup
 
 MOST_OUTPUT = 4 * 2**20
 """Bytes that a hook may print."""
-_TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
+TOOL_EVENTS: tuple[HookEvent, ...] = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 _UNMATCHED_EVENTS = ("UserPromptSubmit", "Stop")
 _PRINTING_EVENTS = ("UserPromptSubmit", "SessionStart")
 
@@ -122,7 +122,7 @@ class Hooks:
 
     def _matching(self, event: HookEvent, match: str) -> Iterator[tuple[str, Hook]]:
         """Each hook, with the name that its matcher knows the tool by."""
-        names = (match, *CLAUDE_NAMES.get(match, ())) if event in _TOOL_EVENTS else (match,)
+        names = (match, *CLAUDE_NAMES.get(match, ())) if event in TOOL_EVENTS else (match,)
         for matcher, hooks in self._groups.get(event, ()):
             name = next(filter(matcher.search, names), None)
             if name is None and (
@@ -141,7 +141,7 @@ class Hooks:
             "permission_mode": self._mode,
             "agent": context.agent,
         } | payload
-        if event in _TOOL_EVENTS:
+        if event in TOOL_EVENTS:
             arguments = payload.get("tool_input", {})
             path = arguments.get("path")
             if _names_a_file(tool) and isinstance(path, str) and "\0" not in path:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Self
 
 from veil.core.errors import ToolError
 from veil.core.messages import JsonObject
+from veil.core.redaction import Redactor
 from veil.core.tasks import PermissionMode
 from veil.core.tools import Confinement, ToolSpec
 from veil.gate.paths import Location, below, locate, split_pattern
 from veil.gate.protected import Protected, logins
-from veil.gate.redaction import Redactor
 from veil.gate.rules import Rule, host_of
 from veil.gate.rulings import ALLOW, Ruling, strictest
 from veil.settings.agent import Agent

@@ -10,7 +10,7 @@ from veil.core.asking import Approval, Postponed, Question
 from veil.core.errors import BudgetSpent, LimitReached, StoreError, VeilError
 from veil.core.events import ToolFinished
 from veil.core.history import UNKNOWN_OUTCOME, unanswered
-from veil.core.messages import Message, ToolResult, user_message
+from veil.core.messages import Message, ToolCall, ToolResult, user_message
 from veil.core.tasks import Failure, Status
 from veil.runtime.calls import Calls, asked_about
 from veil.runtime.failover import ChainExhausted, Failover
@@ -95,7 +95,7 @@ async def _open(turn: TurnState, opening: Opening) -> Outcome | None:
 
 async def _settle_open_calls(turn: TurnState, opening: Opening) -> None:
     """A call that waited for an answer runs now, and a resumable one goes on. None is ever replayed."""
-    waiting, pending = [], opening.pending
+    waiting, pending = list[ToolCall](), opening.pending
     for call in unanswered(turn.ledger.messages):
         tool = turn.toolbox.get(call.name)
         if pending and call.id == asked_about(pending):

@@ -7,10 +7,9 @@ from veil.core.asking import Asker
 from veil.core.holding import Release, hold
 from veil.core.tasks import Order, PermissionMode, Task
 from veil.core.tools import Tool, ToolContext
-from veil.gate.hooks import Hooks
+from veil.gate.hooks import TOOL_EVENTS, Hooks
 from veil.gate.pipeline import Gate
 from veil.gate.policy import Policy
-from veil.gate.redaction import Redactor
 from veil.runtime import prompt, router
 from veil.runtime.compaction import Compactor
 from veil.runtime.host import Host
@@ -28,13 +27,11 @@ from veil.store.usage import Payer
 from veil.tools import sandbox
 from veil.tools.toolbox import Toolbox, open_toolbox
 
-_TOOL_EVENTS: tuple[HookEvent, ...] = "PreToolUse", "PostToolUse", "PostToolUseFailure"
-
 
 def _with_tool_hooks(agent: Agent, ancestors: Sequence[Agent]) -> dict[HookEvent, tuple[HookGroup, ...]]:
     """What watches an agent's calls also watches those of the agents that it starts."""
     hooks = dict(agent.hooks)
-    for event in _TOOL_EVENTS:
+    for event in TOOL_EVENTS:
         for group in (group for ancestor in ancestors for group in ancestor.hooks.get(event, ())):
             if group not in hooks.get(event, ()):
                 hooks[event] = (*hooks.get(event, ()), group)
@@ -46,7 +43,7 @@ class Equipment:
         self.config = config
         self.servers: Mapping[str, McpServer] = {}
         """What the front end adds to the agent's own."""
-        self.redact = Redactor(config.secrets())
+        self.redact = config.redactor()
         self.engines = WarmEngines(host, config.cwd)
         self._host, self._ledger, self._tools = host, ledger, tools
         self._toolbox: tuple[Toolbox, Release] | None = None

@@ -12,7 +12,6 @@ from veil.core.engine import SessionSource
 from veil.core.errors import EngineError, NotFound, VeilError, ungrouped
 from veil.core.messages import Image, Message, Part, ToolCall, ToolResult
 from veil.core.sessions import SessionInfo
-from veil.gate.redaction import Redactor
 from veil.runtime import router
 from veil.runtime.portable import Export
 from veil.runtime.router import Route
@@ -46,7 +45,7 @@ class Importer:
 
     def __init__(self, runtime: Runtime, *, again: bool = False) -> None:
         self._runtime, self._again = runtime, again
-        self._redact = Redactor(runtime.config.secrets())
+        self._redact = runtime.config.redactor()
         config = runtime.config
         names = [name for name, entry in config.settings.providers.items() if entry.type != "openai"]
         routes = [route for name in names if not (route := router.resolve(config, name)).fault]
@@ -137,21 +136,13 @@ class Importer:
                 return part
             case ToolCall():
                 return replace(
-                    part, arguments=self._value(part.arguments), malformed=self._value(part.malformed)
+                    part,
+                    arguments=self._redact.within(part.arguments),
+                    malformed=self._redact.within(part.malformed),
                 )
             case ToolResult():
-                return replace(part, text=self._redact(part.text), diff=self._value(part.diff))
+                return replace(part, text=self._redact(part.text), diff=self._redact.within(part.diff))
         return replace(part, text=self._redact(part.text))
-
-    def _value(self, value: Any) -> Any:
-        match value:
-            case str():
-                return self._redact(value)
-            case dict():
-                return {key: self._value(item) for key, item in value.items()}
-            case list():
-                return [self._value(item) for item in value]
-        return value
 
 
 def pick(found: Sequence[Importable], typed: str) -> Importable:

@@ -10,8 +10,9 @@ from typing import Any, assert_never
 
 from pydantic import ValidationError
 
-from veil.core.encoding import dumps, parse
+from veil.core.encoding import dumps, parse, too_deep
 from veil.core.errors import UsageError
+from veil.core.markdown import code, fenced
 from veil.core.messages import Image, Message, Notice, Part, Reasoning, Summary, Text, ToolCall, ToolResult
 from veil.core.sessions import SessionInfo
 from veil.runtime.archive import SessionRecord
@@ -56,7 +57,7 @@ def read_export(data: bytes, name: str) -> Export:
 
 def _document(data: bytes) -> dict[str, Any]:
     remedy = "Make one with `veil sessions export ID --json`."
-    too_deep = ValueError(f"is nested more than {MAX_DEPTH} levels deep.")
+    nested = ValueError(f"is nested more than {MAX_DEPTH} levels deep.")
     if len(data) > MAX_BYTES:
         raise ValueError(f"is larger than the limit of {MAX_BYTES // 10**6} MB.")
     try:
@@ -64,17 +65,13 @@ def _document(data: bytes) -> dict[str, Any]:
     except ValueError as error:
         raise ValueError(f"is not a whole JSON export ({error}). {remedy}") from None
     except RecursionError:
-        raise too_deep from None
+        raise nested from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f"is not a Veil export. {remedy}")
     if document.get("version") != VERSION:
         raise ValueError(f"is not of format version {VERSION}, which this Veil reads. Upgrade Veil.")
-    level: list[Any] = [document]
-    for _ in range(MAX_DEPTH):
-        inner = (v for outer in level for v in (outer.values() if isinstance(outer, dict) else outer))
-        level = [value for value in inner if isinstance(value, dict | list)]
-    if level:
-        raise too_deep
+    if too_deep(document, MAX_DEPTH):
+        raise nested
     return document
 
 
@@ -111,7 +108,7 @@ def _is_image(image: Image) -> bool:
 
 def as_markdown(record: SessionRecord) -> str:
     """Whatever a user, a model or a tool wrote is fenced, so that none of it becomes a link or HTML."""
-    facts = [f"Session {_code(record.session_id)}", f"agent {_code(record.agent)}", f"in {_code(record.cwd)}"]
+    facts = [f"Session {code(record.session_id)}", f"agent {code(record.agent)}", f"in {code(record.cwd)}"]
     blocks = [
         f"# {_plain(record.title) or 'Session'}",
         f"{', '.join(facts)}, started {datetime.fromtimestamp(record.created_at):%Y-%m-%d %H:%M}.",
@@ -125,48 +122,33 @@ def as_markdown(record: SessionRecord) -> str:
 def _speaker(message: Message) -> str:
     if message.role == "assistant":
         route = "/".join(filter(None, (message.provider, message.model)))
-        return f"Assistant {_code(route)}".rstrip() + ", cut short" * message.partial
+        return f"Assistant {code(route)}".rstrip() + ", cut short" * message.partial
     return "Veil, as the user" if message.automatic else message.role.capitalize()
 
 
 def _blocks(part: Part) -> Iterator[str]:
     match part:
         case Text():
-            yield _fenced(part.text)
+            yield fenced(part.text, "text")
         case Image():
             yield f"An image ({_plain(part.media_type)}), which the JSON export keeps."
         case Reasoning():
-            yield from ("Reasoning:", _fenced(part.text))
+            yield from ("Reasoning:", fenced(part.text, "text"))
         case ToolCall():
             arguments = json.dumps(part.arguments, indent=2, ensure_ascii=False)
-            yield f"Calls {_code(part.name)} as {_code(part.id)}:"
-            yield _fenced(part.malformed or arguments, "json")
+            yield f"Calls {code(part.name)} as {code(part.id)}:"
+            yield fenced(part.malformed or arguments, "json")
         case ToolResult():
-            yield f"{'Error' if part.is_error else 'Result'} of {_code(part.call_id)}:"
-            yield _fenced(part.text)
-            yield from [_fenced(part.diff, "diff")] if part.diff else ()
+            yield f"{'Error' if part.is_error else 'Result'} of {code(part.call_id)}:"
+            yield fenced(part.text, "text")
+            yield from [fenced(part.diff, "diff")] if part.diff else ()
             yield from (block for image in part.images for block in _blocks(image))
         case Summary():
-            yield from (f"A summary of the messages up to {part.through}:", _fenced(part.text))
+            yield from (f"A summary of the messages up to {part.through}:", fenced(part.text, "text"))
         case Notice():
-            yield _fenced(part.text)
+            yield fenced(part.text, "text")
         case _:
             assert_never(part)
-
-
-def _ticks(text: str, least: int) -> str:
-    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
-
-
-def _fenced(text: str, language: str = "text") -> str:
-    fence, body = _ticks(text, 3), text.removesuffix("\n")
-    return f"{fence}{language}\n{body}\n{fence}"
-
-
-def _code(text: str) -> str:
-    text = " ".join(text.split())
-    ticks, space = _ticks(text, 1), " " * ("`" in text)
-    return text and f"{ticks}{space}{text}{space}{ticks}"
 
 
 def _plain(text: str) -> str:

@@ -18,7 +18,6 @@ from veil.core.messages import Image, JsonObject, Message, ToolCall, ToolResult,
 from veil.core.tasks import TurnOptions
 from veil.core.tools import ToolSpec, Verdict
 from veil.gate.policy import Policy
-from veil.gate.redaction import Redactor
 from veil.runtime import router
 from veil.runtime.compaction import reader_for
 from veil.runtime.host import Host
@@ -110,7 +109,7 @@ class _Conversation:
 
 async def probe(host: Host, config: Configuration, name: str) -> list[Finding]:
     """Each probe passes only on an answer that the model could not have guessed. This spends tokens."""
-    route, agent, redact = router.resolve(config, name), config.agent(), Redactor(config.secrets())
+    route, agent, redact = router.resolve(config, name), config.agent(), config.redactor()
     policy = Policy.of(config, agent, router.permission_mode(agent, TurnOptions(), route))
     reason = "it cannot run PreToolUse hooks" if policy.pre_hooks else policy.unguardable()
     with host.children.scratch() as cwd:

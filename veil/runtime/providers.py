@@ -7,7 +7,6 @@ import anyio
 
 from veil.core.engine import Finding
 from veil.core.errors import VeilError, sole
-from veil.gate.redaction import Redactor
 from veil.runtime import router
 from veil.runtime.host import Host
 from veil.settings.loading import Configuration
@@ -47,7 +46,7 @@ async def statuses(host: Host, config: Configuration) -> list[ProviderStatus]:
 
 async def examine(host: Host, config: Configuration, names: Sequence[str]) -> dict[str, list[Finding]]:
     """What `veil doctor` reports. No token is spent."""
-    redact = Redactor(config.secrets())
+    redact = config.redactor()
     routes = [router.resolve(config, name) for name in names]
     report = {name: [Finding("check", "error", f"No answer in {_CHECK_SECONDS} s.")] for name in names}
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import anyio
-from sqlalchemy import Connection
 
 from veil.core.errors import UsageError
 from veil.core.sessions import SessionInfo
@@ -38,7 +37,7 @@ class Roster:
         ids: Collection[str] | None = None,
         status: Status | None = None,
     ) -> Sequence[Task]:
-        """The newest first. Turns of a chat are left out unless they are asked for by session, id or status."""
+        """The newest first. Turns of a chat are left out unless asked for by session, id or status."""
         return await self._database.run(
             tasks.page,
             self._host.holder,
@@ -66,13 +65,7 @@ class Roster:
         The prompt must be redacted already.
         """
         task = orders.new_task(session, order, task_id, parent_id)
-
-        def write(connection: Connection) -> None:
-            if not session.created_at:
-                sessions.create(connection, replace(session, title=task.title))
-            tasks.create(connection, task, order)
-
-        await self._database.run(write)
+        await self._database.run(sessions.add_task, session, task, order)
         return task
 
     async def move(self, task: Task, status: Status, **changes: Any) -> bool:

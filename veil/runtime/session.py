@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import anyio
+from sqlalchemy import Connection
 
 from veil.core.asking import Asker
 from veil.core.errors import EngineError, SessionBusy, UsageError
@@ -137,8 +138,12 @@ class Session:
                 asker = orders.Answered(task.pending, answer, asker or orders.Postponing())
             turn = await self._equipment.turn(task, order, asker)
             opening = Opening(started, self._last is None, task.pending, task.error)
-            renew = task.error is not None and task.error.kind == "limit"
-            await self._take(turn, opening, stopped, lambda db: renew and usage.renew(db, task.task_id))
+
+            def renew_limits(connection: Connection) -> None:
+                if task.error is not None and task.error.kind == "limit":
+                    usage.renew(connection, task.task_id)
+
+            await self._take(turn, opening, stopped, renew_limits)
         self._ledger.publish(TurnEnded(turn.task))
         return turn.task
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from sqlalchemy import Connection
+
 from veil.core.messages import Message
 from veil.core.tasks import Order, PermissionMode, Task
 from veil.core.tools import ToolSpec
@@ -60,4 +62,10 @@ class TurnState:
     async def save(self, *messages: Message, also: Write | None = None) -> None:
         """Store the task as it stands, together with these."""
         task = self.task
-        await self.ledger.commit(*messages, also=lambda db: (tasks.save(db, task), also and also(db)))
+
+        def write(connection: Connection) -> None:
+            tasks.save(connection, task)
+            if also is not None:
+                also(connection)
+
+        await self.ledger.commit(*messages, also=write)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from veil.core.batches import CONCURRENCY, BatchOrder, Item
 from veil.core.errors import ToolError, UsageError
-from veil.core.messages import Image
+from veil.core.messages import MAX_IMAGES, Image
 from veil.core.tasks import PermissionMode, TurnOptions
 from veil.core.wording import one_line
 from veil.runtime.batch.batches import MAX_CONCURRENCY
@@ -61,7 +61,7 @@ class Options(Body):
 
 class NewMessage(Options):
     prompt: Words
-    images: Annotated[list[str], Field(max_length=20)] = []
+    images: Annotated[list[str], Field(max_length=MAX_IMAGES)] = []
     """PNG, JPEG, GIF or WebP files, in base64."""
 
     def pictures(self) -> list[Image]:

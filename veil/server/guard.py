@@ -3,12 +3,12 @@
 import json
 import re
 import secrets
-from typing import Any
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from veil.core.encoding import too_deep
 from veil.server.replies import problem
 
 MAX_BODY = 16 << 20
@@ -98,7 +98,7 @@ def _plain_json(body: bytearray) -> bytes:
     """The same value in UTF-8, if it holds nothing that JSON proper or a database cannot."""
     try:
         value = json.loads(body)
-        if not _too_deep(value):
+        if not too_deep(value, MAX_DEPTH):
             return json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except RecursionError:
         pass
@@ -107,15 +107,3 @@ def _plain_json(body: bytearray) -> bytes:
     except ValueError as error:
         raise _Refusal(400, "invalid", f"The body is not valid JSON: {error}.") from None
     raise _Refusal(400, "invalid", f"The body is nested more than {MAX_DEPTH} levels deep.")
-
-
-def _too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        inside = (item.values() if isinstance(item, dict) else item for item in level if _nests(item))
-        level = [item for items in inside for item in items if _nests(item)]
-    return bool(level)
-
-
-def _nests(value: Any) -> bool:
-    return isinstance(value, dict | list)

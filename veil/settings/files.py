@@ -8,6 +8,7 @@ from typing import Any
 
 import rapidjson
 
+from veil.core.encoding import too_deep
 from veil.core.errors import SettingsError
 from veil.core.messages import JsonObject
 
@@ -66,7 +67,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 def read_object(path: Path) -> JsonObject:
     """A JSON object, in which comments and trailing commas are allowed, and a repeated key is not."""
     text = read_text(path, MAX_JSON_BYTES)
-    too_deep = SettingsError(f"{path}: is nested more than {MAX_DEPTH} levels deep.")
+    nested = SettingsError(f"{path}: is nested more than {MAX_DEPTH} levels deep.")
     if not text.strip():
         raise SettingsError(f"{path}: is empty. Write {{}} in it, or remove it.")
     decode = _Decoder(
@@ -75,13 +76,13 @@ def read_object(path: Path) -> JsonObject:
     try:
         value = decode(text)
     except RecursionError:
-        raise too_deep from None
+        raise nested from None
     except ValueError as error:
         raise SettingsError(f"{path}{_locate(str(error), text)}") from None
     if not isinstance(value, dict):
         raise SettingsError(f"{path}: must hold one JSON object, as in {{}}.")
-    if _depth(value) > MAX_DEPTH:
-        raise too_deep
+    if too_deep(value, MAX_DEPTH):
+        raise nested
     return value
 
 
@@ -105,12 +106,6 @@ def _locate(problem: str, text: str) -> str:
     line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
     hint = _HINTS.get(text[len(before) : len(before) + 1], "")
     return f", line {line}, column {column}: not valid JSON. {found[2]} {hint}".rstrip()
-
-
-def _depth(value: Any) -> int:
-    if not isinstance(value, dict | list):
-        return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def front_matter(text: str) -> tuple[dict[str, str], str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
+from veil.core.redaction import SHORTEST
 from veil.settings.models import Settings
 from veil.settings.variables import REFERENCE
 
@@ -17,8 +18,6 @@ WELL_KNOWN = frozenset(
         *("TOGETHER_API_KEY", "FIREWORKS_API_KEY", "VEIL_TOKEN"),
     }
 )
-MIN_LENGTH = 8
-"""Blanking out anything shorter, or a placeholder, would mangle ordinary text."""
 _PLACEHOLDERS = frozenset({"postgres", "password", "not-needed", "lm-studio", "sk-no-key-required"})
 _ORDINARY = frozenset({"PATH", "HOME", "PWD", "USER", "LOGNAME", "HOSTNAME", "LANG", "TMPDIR"})
 
@@ -34,7 +33,7 @@ def secrets(settings: Settings) -> frozenset[str]:
 
 def _values(names: set[str], literals: set[str]) -> frozenset[str]:
     values = {value.strip() for value in (*literals, *(os.environ.get(name, "") for name in names))}
-    return frozenset(value for value in values if len(value) >= MIN_LENGTH) - _PLACEHOLDERS
+    return frozenset(value for value in values if len(value) >= SHORTEST) - _PLACEHOLDERS
 
 
 def tool_environment(settings: Settings) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from veil.core.errors import NotFound
+from veil.core.redaction import Redactor
 from veil.core.tasks import AgentMode
 from veil.settings import agents, keys, skills, variables
 from veil.settings.agent import Agent
@@ -60,6 +61,9 @@ class Configuration(Places):
     def secrets(self) -> frozenset[str]:
         """The values to blank out wherever they appear."""
         return keys.secrets(self.settings)
+
+    def redactor(self) -> Redactor:
+        return Redactor(self.secrets())
 
     def tool_environment(self) -> dict[str, str]:
         """The environment for the programs that tools and hooks start."""

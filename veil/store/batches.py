@@ -54,9 +54,9 @@ def begin_run(connection: Connection, key: str | None, title: str, concurrency: 
 
 def release_key(connection: Connection, key: str) -> str | None:
     """The batch that had it."""
-    return connection.scalar(
-        update(batches).filter_by(key=key).values(key=None).returning(batches.c.batch_id)
-    )
+    release = update(batches).filter_by(key=key).values(key=None).returning(batches.c.batch_id)
+    batch_id: str | None = connection.scalar(release)
+    return batch_id
 
 
 def enter(

@@ -82,9 +82,10 @@ class Database:
     ) -> T:
         """Run a query as one transaction. A cancellation waits for it. Raises `StoreError`."""
         with anyio.CancelScope(shield=True):
-            return await asyncio.get_running_loop().run_in_executor(
+            result: T = await asyncio.get_running_loop().run_in_executor(
                 self._thread, self._transact, lambda connection: query(connection, *args, **kwargs)
             )
+        return result
 
     def _transact(self, query: Callable[[Connection], T]) -> T:
         if self._gave_up_at is not None and time.monotonic() > self._gave_up_at + BUSY_SECONDS:

@@ -8,7 +8,8 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from veil.core.messages import Message
 from veil.core.sessions import SessionInfo
-from veil.store import bindings, messages, tables
+from veil.core.tasks import Order, Task
+from veil.store import bindings, messages, tables, tasks
 from veil.store.sql import resolve, storable, where
 from veil.store.tables import sessions
 
@@ -23,6 +24,13 @@ def create(connection: Connection, info: SessionInfo, history: Sequence[Message]
     connection.execute(insert(sessions), asdict(info) | {"cwd": storable(info.cwd)})
     messages.insert_all(connection, info.session_id, history)
     return info
+
+
+def add_task(connection: Connection, info: SessionInfo, task: Task, order: Order) -> None:
+    """Store a task, and its session if that is new."""
+    if not info.created_at:
+        create(connection, replace(info, title=task.title))
+    tasks.create(connection, task, order)
 
 
 def get(connection: Connection, session_id: str) -> SessionInfo:

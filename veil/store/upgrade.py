@@ -44,6 +44,7 @@ def upgrade(connection: Connection) -> None:
 def _revision(connection: Connection) -> str | None:
     try:
         with connection.begin():
-            return connection.scalar(text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]
+            revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+            return revision
     except DBAPIError:  # there is no such table yet; any other fault shows again in the upgrade
         return None

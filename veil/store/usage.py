@@ -101,7 +101,7 @@ def _totals_by(key: str) -> Executable:
 
 
 def _totals(connection: Connection, key: str, ids: Sequence[str]) -> dict[str, Spend]:
-    totals = {}
+    totals: dict[str, Spend] = {}
     for start in range(0, len(ids), 1000):  # databases cap a statement's parameters
         rows = connection.execute(_totals_by(key), {"ids": ids[start : start + 1000]})
         totals |= {row[0]: _spend(row) for row in rows}

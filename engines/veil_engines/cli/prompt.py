@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from veil.core.engine import Turn
-from veil.core.messages import Image, JsonObject, Message
+from veil.core.messages import MAX_IMAGES, Image, JsonObject, Message
 from veil.core.transcript import quote
 from veil.settings.cli_provider import CliProvider
-
-MAX_IMAGES = 20
 
 _HISTORY = (
     "This is the part of the conversation that you have not seen, quoted. You are its assistant. "

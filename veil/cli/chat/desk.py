@@ -15,7 +15,6 @@ from veil.cli.chat.mentions import Files
 from veil.cli.chat.screen import Screen
 from veil.cli.chat.transcript import Transcript
 from veil.core.errors import UsageError
-from veil.gate.redaction import Redactor
 
 _TICK_SECONDS = 0.1
 
@@ -115,7 +114,7 @@ class Desk:
         return self._main is not None or bool(self._asides)
 
     def _remember(self) -> None:
-        self._screen.editor.history.save(Redactor(self._chat.session.config.secrets()))
+        self._screen.editor.history.save(self._chat.session.config.redactor())
 
     async def _tick(self) -> None:
         while True:

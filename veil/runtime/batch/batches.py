@@ -16,7 +16,6 @@ from veil.core.errors import StoreError, UsageError, ungrouped
 from veil.core.messages import JsonObject
 from veil.core.sessions import SessionInfo, derived_id, new_id
 from veil.core.tasks import Allowance, Order, Task
-from veil.gate.redaction import Redactor
 from veil.runtime import orders
 from veil.runtime.queue import names
 from veil.settings.loading import Configuration
@@ -140,7 +139,7 @@ class Batches:
         commit: str | None,
         items: Iterable[Item],
     ) -> Iterator[Entry]:
-        redact, seen = Redactor(config.secrets()), Counter[str]()
+        redact, seen = config.redactor(), Counter[str]()
         for position, item in enumerate(items):
             kind = derived_id(batch_id, item.prompt)
             seen[kind] += 1
@@ -150,7 +149,7 @@ class Batches:
             info = replace(session, session_id=derived_id(task_id), cwd=place.cwd, origin=f"batch:{batch_id}")
             order = replace(common, prompt=redact(item.prompt), place=place)
             yield Entry(
-                position, _redacted(item.input, redact), info, orders.new_task(info, order, task_id), order
+                position, redact.within(item.input), info, orders.new_task(info, order, task_id), order
             )
 
     @asynccontextmanager
@@ -200,11 +199,3 @@ class Batches:
 
 def _line(task: Task, input: Any) -> JsonObject:
     return {field.name: getattr(task, field.name) for field in fields(task)} | {"input": input}
-
-
-def _redacted(value: Any, redact: Redactor) -> Any:
-    if isinstance(value, dict):
-        return {name: _redacted(inner, redact) for name, inner in value.items()}
-    if isinstance(value, list):
-        return [_redacted(inner, redact) for inner in value]
-    return redact(value) if isinstance(value, str) else value

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
 
+from veil.core.encoding import too_deep
 from veil.runtime.batch.template import column
 
 MAX_LINE = 1_000_000
@@ -63,7 +64,8 @@ def json_lines(lines: Iterable[str]) -> Iterator[Row]:
     for row in plain(lines):
         try:
             value = json.loads(row.input, parse_float=_Number.read, parse_constant=_Number.read)
-            _check_depth(value, MAX_DEPTH)
+            if too_deep(value, MAX_DEPTH):
+                raise RecursionError
         except RecursionError:
             raise BadLine(row.line, f"is nested more than {MAX_DEPTH} levels deep.") from None
         except ValueError as error:
@@ -77,14 +79,6 @@ def json_lines(lines: Iterable[str]) -> Iterator[Row]:
             )
         cells = [(column(name), cell) for name, cell in value.items()] if isinstance(value, dict) else []
         yield Row(row.line, value, cells)
-
-
-def _check_depth(value: Any, left: int) -> None:
-    if isinstance(value, dict | list):
-        if not left:
-            raise RecursionError
-        for inner in value.values() if isinstance(value, dict) else value:
-            _check_depth(inner, left - 1)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,6 @@ from veil.core.errors import UsageError, VeilError, ungrouped
 from veil.core.messages import Image, Message
 from veil.core.sessions import new_id
 from veil.core.tasks import Order, Task, TurnOptions
-from veil.gate.redaction import Redactor
 from veil.runtime import orders
 from veil.runtime.queue import names
 from veil.runtime.roster import ACTIVE
@@ -56,9 +55,7 @@ class Queue:
         place = await runtime.new_worktree() if worktree else None
         info, place, config = await runtime.locate(session_id, agent, "task", place)
         orders.check(config, info, options)
-        order = Order(
-            prompt=Redactor(config.secrets())(prompt), images=tuple(images), options=options, place=place
-        )
+        order = Order(prompt=config.redactor()(prompt), images=tuple(images), options=options, place=place)
         await self.dispatch()  # first, so that a queue that cannot be used leaves no task behind
         task = await runtime.tasks.add(info, order)
         await self.put(task.task_id)
@@ -80,7 +77,7 @@ class Queue:
             raise UsageError(f"The answer is empty. Give {wanted}.")
         orders.check_prompt(text)
         await self.dispatch()
-        if not await roster.answer(task, Redactor(self._runtime.config.secrets())(text)):
+        if not await roster.answer(task, self._runtime.config.redactor()(text)):
             raise UsageError(f"Task {task.task_id} has just been answered or changed. Look at it again.")
         await self.put(task.task_id)
         return replace(task, status="queued")
@@ -189,7 +186,7 @@ class Queue:
         def connect() -> "Dispatch":
             from veil.runtime.queue.dispatch import Dispatch
 
-            return Dispatch(self._host.database.url, Redactor(self._runtime.config.secrets()))
+            return Dispatch(self._host.database.url, self._runtime.config.redactor())
 
         async with self._opening:
             if self._dispatch is None:

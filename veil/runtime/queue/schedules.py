@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from anyio.to_thread import run_sync
@@ -14,7 +13,6 @@ from veil.core.errors import NotFound, UsageError, VeilError
 from veil.core.messages import JsonObject
 from veil.core.sessions import derived_id
 from veil.core.tasks import Order, Place
-from veil.gate.redaction import Redactor
 from veil.runtime.queue import names
 from veil.runtime.queue.executor import Executor
 from veil.settings.agent import Agent
@@ -35,9 +33,8 @@ class Schedules:
 
     async def publish(self, executor: Executor) -> None:
         """Make DBOS's schedules for this project agree with its agents' files."""
-        runtime, here = self._runtime, self._runtime.place
-        settings_file = Path(here.settings_file) if here.settings_file else None
-        try:  # not `runtime.configuration`, which may probe for providers each time
+        runtime = self._runtime
+        try:
             config = await runtime.configuration(providers=False)
         except UsageError as error:
             return runtime.report(f"Schedules are left as they were. {error}")
@@ -75,7 +72,7 @@ class Schedules:
                     return await runtime.queue.put(task.task_id)
                 if task.status == "running":
                     return None
-        order = Order(prompt=Redactor(config.secrets())(agent.goal), place=place)
+        order = Order(prompt=config.redactor()(agent.goal), place=place)
         await runtime.tasks.add(replace(info, origin=origin), order, task_id=task_id)
         return await runtime.queue.put(task_id)
 

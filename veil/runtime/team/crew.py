@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import anyio
-from sqlalchemy import Connection
 
 from veil.core.asking import Question
 from veil.core.errors import NotFound, ToolError, UsageError, ungrouped
@@ -159,13 +158,8 @@ class Crew:
             allowances=turn.meter.allowances,
         )
         task = orders.new_task(info, order, self._id_for(context), turn.task.task_id)
-
-        def store(connection: Connection) -> None:
-            if not info.created_at:
-                sessions.create(connection, replace(info, title=task.title))
-            tasks.create(connection, task, order)
-
-        await turn.ledger.commit(also=store)  # under the parent's lease: one that has lost it starts nobody
+        # Under the parent's lease: one that has lost it starts nobody.
+        await turn.ledger.commit(also=lambda db: sessions.add_task(db, info, task, order))
         return task
 
     def _signed(self, context: ToolContext, text: str) -> str:

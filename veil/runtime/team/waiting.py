@@ -10,7 +10,7 @@ import anyio
 from veil.core.asking import Approval, Asker, Postponed
 from veil.core.errors import SessionBusy, StoreError, ToolError, UsageError
 from veil.core.events import Event, Recorded, TurnStarted
-from veil.core.messages import Notice
+from veil.core.messages import Notice, NoticeKind
 from veil.core.tasks import Failure, Task
 from veil.core.tools import ToolContext
 from veil.runtime.orders import Postponing
@@ -99,7 +99,7 @@ def _reporter(parent: TurnState) -> Callable[[Event], None]:
             event = Notice("status", event.task.title)
         for part in event.message.parts if isinstance(event, Recorded) else [event]:
             if isinstance(part, Notice):
-                kind = "warning" if part.kind == "warning" else "status"
-                parent.ledger.publish(Notice(kind, f"{agent}: {part.text}"))  # type: ignore[arg-type]
+                kind: NoticeKind = "warning" if part.kind == "warning" else "status"
+                parent.ledger.publish(Notice(kind, f"{agent}: {part.text}"))
 
     return report

@@ -1,6 +1,7 @@
 """Keeps providers' keys out of text that models read and the store keeps."""
 
 from collections.abc import Iterable
+from typing import Any
 
 MARK = "[redacted]"
 SHORTEST = 8
@@ -16,3 +17,14 @@ class Redactor:
         for secret in self._secrets:
             text = text.replace(secret, MARK)
         return text
+
+    def within(self, value: Any) -> Any:
+        """A JSON value with each of its texts redacted."""
+        match value:
+            case str():
+                return self(value)
+            case dict():
+                return {key: self.within(item) for key, item in value.items()}
+            case list():
+                return [self.within(item) for item in value]
+        return value
