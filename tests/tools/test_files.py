@@ -13,7 +13,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.tools.calling import write
-from veil.tools.edits import diff, substitute
+from veil.core.diffs import unified
+from veil.tools.edits import substitute
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
@@ -210,7 +211,7 @@ def test_applying_a_diff_gives_the_new_text(data):
     for at in data.draw(st.lists(st.integers(0, 40), max_size=4)):
         new[at : at + data.draw(st.integers(0, 2))] = ["x\n"] * data.draw(st.integers(0, 2))
     patched = list(old)
-    hunks = re.findall(r"@@ -\d+,(\d+) \+(\d+),(\d+) @@\n([^@]*)", diff("a", "".join(old), "".join(new)))
+    hunks = re.findall(r"@@ -\d+,(\d+) \+(\d+),(\d+) @@\n([^@]*)", unified("a", "".join(old), "".join(new)))
     for removed, start, added, body in hunks:
         at, lines = int(start) - (added != "0"), body.splitlines(keepends=True)
         assert patched[at : at + int(removed)] == [line[1:] for line in lines if line[0] != "+"]

@@ -9,10 +9,11 @@ from typing import TypeVar
 import anyio
 from pydantic import Field
 
+from veil.core.diffs import unified
 from veil.core.errors import ToolError
 from veil.core.tools import Output, ToolContext
 from veil.tools.disk import explained, locate, open_regular, readable, replace, shown
-from veil.tools.edits import diff, substitute
+from veil.tools.edits import substitute
 from veil.tools.function import Arguments, Preview, tool
 
 FILE_BYTES = 32 << 20
@@ -52,7 +53,7 @@ async def _carry_out(plan: _Plan[T], arguments: T, context: ToolContext, *, dry:
             path = locate(arguments.path, context)
             change = plan(arguments, path)
             output = Output(
-                change.report, diff=readable(diff(shown(path, context), change.before, change.after))
+                change.report, diff=readable(unified(shown(path, context), change.before, change.after))
             )
             if dry:
                 return output

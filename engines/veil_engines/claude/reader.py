@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from veil.core.diffs import unified
 from veil.core.engine import Stop
 from veil.core.errors import EngineError
 from veil.core.events import ReasoningDelta, Said, TextDelta
@@ -90,8 +91,7 @@ def _diff(detail: object) -> str | None:
     lines: list[object] = []
     match detail:
         case {"filePath": str(path), "type": "create", "content": str(text)}:
-            added = text.splitlines()
-            lines += [f"@@ -0,0 +1,{len(added)} @@", *(f"+{line}" for line in added)]
+            return unified(path, None, text)
         case {"filePath": str(path), "structuredPatch": list(hunks)}:
             for hunk in hunks:
                 match hunk:

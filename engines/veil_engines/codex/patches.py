@@ -1,13 +1,12 @@
 """A native `apply_patch` as calls of Veil's own file tools, which is how it is gated and stored."""
 
-import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from veil.core.diffs import Hunk, hunks
+from veil.core.diffs import Hunk, hunks, split_lines, unified
 from veil.core.messages import JsonObject, ToolCall
 
 
@@ -69,20 +68,16 @@ def _file_changes(file: Any) -> Iterator[tuple[str, JsonObject, str, str]]:
 
 
 def _write(path: str, content: str) -> tuple[str, JsonObject, str, str]:
-    lines = content.splitlines()
-    diff = f"--- /dev/null\n+++ {path}\n@@ -0,0 +1,{len(lines)} @@\n" + "".join(f"+{x}\n" for x in lines)
-    return "write_file", {"path": path, "content": content}, f"Wrote {path}.", diff
+    return "write_file", {"path": path, "content": content}, f"Wrote {path}.", unified(path, None, content)
 
 
 def _delete(path: str, content: str) -> tuple[str, JsonObject, str, str]:
-    lines = content.splitlines()
-    diff = f"--- {path}\n+++ /dev/null\n@@ -1,{len(lines)} +0,0 @@\n" + "".join(f"-{x}\n" for x in lines)
-    return "delete_file", {"path": path}, f"Deleted {path}.", diff
+    return "delete_file", {"path": path}, f"Deleted {path}.", unified(path, content, None)
 
 
 def _apply(content: str, diff: str) -> str:
-    lines = re.findall(r".*\n|.+", content)
+    lines = split_lines(content)
     for start, old, new, _ in reversed(hunks(diff)):
         first = max(start - 1, 0)
-        lines[first : first + len(re.findall(r".*\n|.+", old))] = [new]
+        lines[first : first + len(split_lines(old))] = [new]
     return "".join(lines)
