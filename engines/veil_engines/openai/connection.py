@@ -22,6 +22,7 @@ MAX_STREAM = 256 * 2**20
 _CONNECT_SECONDS = 15
 _USAGE_SECONDS = 5  # how long a finished reply waits for its usage
 _CLOSE_SECONDS = 0.25  # and after [DONE] for the end of the body, which makes the connection reusable
+_SLACK_SECONDS = 0.005  # events come in bursts, and setting a timer costs as much as reading one
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -114,7 +115,8 @@ class Connection:
                 await emit(delta)
             if reply.closed or reply.finished:
                 patience = min(patience, _CLOSE_SECONDS if reply.closed else _USAGE_SECONDS)
-            watchdog.deadline = anyio.current_time() + patience
+            if abs((due := anyio.current_time() + patience) - watchdog.deadline) > _SLACK_SECONDS:
+                watchdog.deadline = due
 
     @contextmanager
     def _classified(self) -> Iterator[None]:
