@@ -16,6 +16,7 @@ from benchmarks.room import open_room, resident_bytes
 
 class Load(NamedTuple):
     seconds: float
+    cpu_seconds: float
     megabytes: float
 
 
@@ -29,6 +30,7 @@ def batch(setup: Setup) -> Iterator[Row]:
         ours, theirs = loads[veil.name], loads[peer.name]
         time, memory = (0.5, 0.75) if peer is agents else (None, None)
         yield Row("Batch of 200 x 10 steps, time", "s", ours.seconds, peer.name, theirs.seconds, time)
+        yield Row("Batch of 200 x 10 steps, CPU", "s", ours.cpu_seconds, peer.name, theirs.cpu_seconds, None)
         yield Row(
             "Batch of 200 x 10 steps, memory", "MB", ours.megabytes, peer.name, theirs.megabytes, memory
         )
@@ -39,6 +41,14 @@ def scaling(setup: Setup) -> Iterator[Row]:
     small, large = (load(clients.veil(concurrency=32), items, 1) for items in (1000, 10_000))
     yield Row(
         "Batch of 10,000, time per item", "ms", large.seconds / 10, "1,000 items", small.seconds, LINEAR
+    )
+    yield Row(
+        "Batch of 10,000, CPU per item",
+        "ms",
+        large.cpu_seconds / 10,
+        "1,000 items",
+        small.cpu_seconds,
+        LINEAR,
     )
     yield Row("Batch of 10,000, memory", "MB", large.megabytes, "1,000 items", small.megabytes, 1.5)
 
@@ -56,7 +66,7 @@ def load(client: Client, tasks: int, reads: int) -> Load:
             )
         finally:
             ended.set()
-    return Load(cost.seconds, peaks[0].result() / 1e6)
+    return Load(cost.seconds, cost.cpu_seconds, peaks[0].result() / 1e6)
 
 
 def _peak(pid: int, ended: threading.Event) -> int:

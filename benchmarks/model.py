@@ -58,7 +58,9 @@ class Script:
     def _call(self, number: int) -> list[dict[str, Any]]:
         named = {"name": self.tool, "arguments": ""}
         opening = {"id": f"call_{number:05}", "type": "function", "function": named}
-        pieces = [{"function": {"arguments": piece}} for piece in ('{"path"', ': "', str(number), '.txt"}')]
+        pieces: list[dict[str, Any]] = [
+            {"function": {"arguments": piece}} for piece in ('{"path"', ': "', str(number), '.txt"}')
+        ]
         return [{"tool_calls": [{"index": 0, **piece}]} for piece in (opening, *pieces)]
 
     def _is_whole(self, messages: list[dict[str, Any]]) -> bool:
