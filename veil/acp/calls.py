@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 from acp import schema
@@ -10,6 +11,7 @@ from veil.core.diffs import hunks
 from veil.core.markdown import fenced
 from veil.core.messages import ToolCall, ToolResult
 from veil.core.wording import call_line
+from veil.settings.places import expand_user
 
 Content = (
     schema.ContentToolCallContent
@@ -91,4 +93,4 @@ def _path(call: ToolCall, cwd: str) -> str | None:
     path = call.arguments.get("path")
     if _KINDS.get(call.name) not in _ON_FILES or not isinstance(path, str) or "\0" in path:
         return None
-    return os.path.normpath(os.path.join(cwd, os.path.expanduser(path)))  # noqa: PTH111, PTH118
+    return os.path.normpath(Path(cwd, expand_user(path)))

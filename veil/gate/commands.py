@@ -15,6 +15,7 @@ from veil.gate.rules import Rule
 from veil.gate.rulings import Ruling
 from veil.gate.shell import Script, parse
 from veil.gate.wrappers import Command, Word, Words, find_actions, program, spellings
+from veil.settings.places import expand_user
 
 if TYPE_CHECKING:
     from veil.gate.policy import Policy
@@ -142,7 +143,7 @@ def _locations(word: Word, folders: Sequence[str | None]) -> Iterator[Location]:
         location = locate(text, folder)
         yield location
         if word.is_glob and sum(bool(WILDCARD.search(name)) for name in text.split("/")) <= _DEEPEST_GLOB:
-            pattern = os.path.expanduser(text)  # noqa: PTH111
+            pattern = expand_user(text)
             for match in islice(glob.iglob(pattern, root_dir=folder), _MOST_MATCHES):  # noqa: PTH207
                 yield locate(match, folder)
 

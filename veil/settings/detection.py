@@ -18,6 +18,7 @@ import anyio
 from veil.core.errors import SettingsError
 from veil.process.children import Children
 from veil.process.presence import present
+from veil.settings import programs
 from veil.settings.loading import Configuration, routes
 from veil.settings.mistakes import spell
 from veil.settings.providers import ClaudeProvider, CodexProvider, OpenAIProvider, Provider
@@ -112,10 +113,7 @@ def _has_codex_login() -> bool:
 
 async def _claude_is_logged_in(config: Configuration) -> bool:
     """Ask the CLI, since on macOS its login is in the Keychain and in no file."""
-    sdk = find_spec("claude_agent_sdk")
-    bundled = Path(sdk.origin).with_name("_bundled") if sdk and sdk.origin else None
-    binary = (bundled and shutil.which("claude", path=bundled)) or shutil.which("claude")
-    if not binary:
+    if (binary := programs.claude()) is None:
         return False
     env = {
         name: os.environ[name] for name in ("PATH", "HOME", "USER", "CLAUDE_CONFIG_DIR") if name in os.environ
@@ -130,7 +128,7 @@ async def _claude_is_logged_in(config: Configuration) -> bool:
         children.scratch() as folder,
         anyio.move_on_after(STATUS_SECONDS),
     ):
-        argv = [binary, "auth", "status"]
+        argv = [str(binary), "auth", "status"]
         async with children.spawn(argv, cwd=folder, env=env, stdin=null, stdout=null, stderr=null) as process:
             return await process.wait() == 0
     return False

@@ -11,9 +11,14 @@ WORKTREES = Path(".veil", "worktrees")
 """Where in a project its tasks' git worktrees are."""
 
 
-def absolute(path: str | Path) -> Path:
-    # Unlike Path's own methods, these raise on neither an unknown ~user nor a loop of links.
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+def expand_user(path: str | Path) -> str:
+    """Unlike `Path.expanduser`, this keeps a leading ./ and does not raise on an unknown ~user."""
+    return os.path.expanduser(path)  # noqa: PTH111
+
+
+def absolute(path: str | Path, start: str | Path = "") -> Path:
+    """Unlike `Path.resolve`, this does not raise on a loop of links."""
+    return Path(os.path.realpath(Path(start, expand_user(path))))
 
 
 def find_home() -> Path:

@@ -14,6 +14,7 @@ from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, 
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from veil.core.errors import SettingsError, StoreError
+from veil.settings.places import expand_user
 from veil.store.upgrade import upgrade
 
 P = ParamSpec("P")
@@ -35,7 +36,7 @@ def locate(database_url: str | None, home: Path) -> URL:
     if url.get_backend_name() in ("postgresql", "postgres"):
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
-        return URL.create("sqlite", database=str(home / Path(url.database or "").expanduser()))
+        return URL.create("sqlite", database=str(home / expand_user(url.database or "")))
     raise SettingsError("database_url must look like postgresql://user@host/name or sqlite:////path/veil.db.")
 
 

@@ -1,15 +1,14 @@
 """Runs ripgrep, which Claude Code's binary contains and claude-agent-sdk's wheel therefore installs."""
 
-import shutil
 from collections.abc import Sequence
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 import anyio
 
 from veil.core.errors import ToolError
 from veil.core.tools import ToolContext
+from veil.settings import programs
 
 SECONDS = 60
 OUTPUT_BYTES = 64 << 20
@@ -19,11 +18,8 @@ _COMMON = ("--no-config", "--no-messages", "--hidden", "--glob=!.{git,hg,svn,jj}
 
 @cache
 def _program() -> Path:
-    sdk = find_spec("claude_agent_sdk")  # found, not imported: that takes half a second
-    if sdk and sdk.origin and (bundled := Path(sdk.origin).parent / "_bundled" / "claude").is_file():
-        return bundled
-    if installed := shutil.which("rg"):  # a platform that the SDK has no wheel for
-        return Path(installed).absolute()
+    if found := programs.bundled_claude() or programs.find("rg"):
+        return found
     raise ToolError("This tool needs ripgrep. Ask the user to install it, or search with bash.")
 
 

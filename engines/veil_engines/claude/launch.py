@@ -1,13 +1,12 @@
 """Which binary to start, with which arguments and in which environment."""
 
 import json
-import shutil
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 
 from veil.core.engine import Brief
 from veil.core.errors import EngineError
+from veil.settings import programs
 from veil.settings.providers import ClaudeProvider
 from veil_engines import child
 from veil_engines.claude.toolset import SERVER
@@ -49,17 +48,15 @@ _TIMEOUTS = ("API_TIMEOUT_MS", "CLAUDE_STREAM_IDLE_TIMEOUT_MS", "CLAUDE_BYTE_STR
 def binary(settings: ClaudeProvider) -> str:
     """`path`, else the SDK's bundled binary, else `claude` on PATH. Raises an `unavailable` `EngineError`."""
     if settings.path:
-        if found := shutil.which(Path(settings.path).expanduser()):
-            return str(Path(found).absolute())
+        if found := programs.find(settings.path):
+            return str(found)
         raise EngineError(
             "unavailable",
             f"There is no program at {settings.path!r}. "
             "Correct the provider's `path`, or remove it to use the bundled Claude Code.",
         )
-    package = find_spec("claude_agent_sdk")  # importing it would take a second
-    bundled = str(Path(package.origin).with_name("_bundled")) if package and package.origin else ""
-    if found := shutil.which("claude", path=bundled) or shutil.which("claude"):
-        return found
+    if found := programs.claude():
+        return str(found)
     raise EngineError(
         "unavailable", "Claude Code is not installed. Install it, or set the provider's `path` to its binary."
     )

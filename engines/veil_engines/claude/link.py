@@ -1,6 +1,5 @@
 """One running Claude Code process, and the session that it holds."""
 
-import os
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -15,6 +14,7 @@ from anyio.abc import Process
 from veil.core.engine import Brief, Site
 from veil.core.errors import EngineError
 from veil.core.messages import JsonObject
+from veil.settings.places import absolute
 from veil.settings.providers import ClaudeProvider
 from veil_engines.child import Tail
 from veil_engines.claude import launch, transcript
@@ -130,6 +130,6 @@ async def open_link(
             last.enter_context(site.children.drafts(folder, f"*.tmp.{process.pid}.{'[0-9a-f]' * 12}"))
 
         def will_write(path: str) -> None:
-            watch(Path(os.path.realpath(site.cwd / os.path.expanduser(path))).parent)  # noqa: PTH111
+            watch(absolute(path, site.cwd).parent)
 
         yield Link(binary, tools, session_id, process, sdk, inbox, transcript.call_ids(entries), will_write)

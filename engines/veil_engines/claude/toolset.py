@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from veil.core.messages import JsonObject, ToolCall
 from veil.core.tools import ToolSpec
+from veil.settings.places import expand_user
 
 SERVER = "veil"
 PREFIX = f"mcp__{SERVER}__"
@@ -79,7 +80,7 @@ TWINS = {
 def _as_opened(path: str) -> str:
     """The gate must judge the file that the CLI opens, which trims a path and folds `..` before any link."""
     path = re.sub(r"^[\s\ufeff]+|(?<![\s\ufeff])[\s\ufeff]+$", "", path)
-    return os.path.normpath(os.path.expanduser(path)) if ".." in path else path  # noqa: PTH111
+    return os.path.normpath(expand_user(path)) if ".." in path else path
 
 
 def _rooted(pattern: object) -> JsonObject:

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from veil.core.errors import EngineError
 from veil.settings.cli_provider import Artifact
+from veil.settings.places import absolute
 
 
 def verify(artifact: Artifact, program: Path, args: Sequence[str], cwd: Path) -> None:
     """Raises `EngineError` unless what is about to run is what was pinned. It blocks."""
-    pinned = Path(os.path.realpath(cwd / os.path.expanduser(artifact.path or program)))  # noqa: PTH111
+    pinned = absolute(artifact.path or program, cwd)
     # The first argument counts too, for a script that an interpreter runs.
     entries = [program, *(Path(arg) for arg in args[:1] if Path(arg).is_absolute())]
     if not any(Path(os.path.realpath(entry)).is_relative_to(pinned) for entry in entries):

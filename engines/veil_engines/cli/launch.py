@@ -12,6 +12,7 @@ import anyio
 from veil.core.engine import Site
 from veil.core.errors import EngineError
 from veil.settings.cli_provider import SESSION_ID, CliProvider, preset_defaults
+from veil.settings.places import expand_user
 from veil_engines.child import environment
 from veil_engines.cli import artifact, prompt
 from veil_engines.cli.preset import Callbacks, Launch, blame
@@ -29,7 +30,7 @@ def variables(settings: CliProvider) -> dict[str, str]:
 
 async def find_program(settings: CliProvider, site: Site, callbacks: Callbacks) -> Path:
     """Verified, if it is pinned. Raises `EngineError`."""
-    command = os.path.expanduser(settings.command)  # noqa: PTH111 - `Path` would drop a leading ./
+    command = expand_user(settings.command)
     if (
         settings.preset
         and callbacks.find_command

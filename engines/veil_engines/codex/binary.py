@@ -1,10 +1,10 @@
 """Finding the `codex` binary, and the versions of it that Veil is tested with."""
 
 import re
-import shutil
 from pathlib import Path
 
 from veil.core.errors import EngineError
+from veil.settings import programs
 
 TESTED = ((0, 167), (0, 169))
 """The first and the last minor version. Keep it in step with the `codex` extra in pyproject.toml."""
@@ -16,16 +16,16 @@ def find(path: str | None = None) -> Path:
     Raises an `unavailable` `EngineError` that says how to get one.
     """
     if path is not None:
-        if found := shutil.which(Path(path).expanduser()):
-            return Path(found).absolute()
+        if found := programs.find(path):
+            return found
         raise EngineError("unavailable", f"There is no program at {path}. Correct the provider's path.")
     try:
         from codex_cli_bin import bundled_codex_path  # type: ignore[import-untyped]
 
         return Path(bundled_codex_path())
     except (ImportError, FileNotFoundError):
-        if found := shutil.which("codex"):
-            return Path(found).absolute()
+        if found := programs.find("codex"):
+            return found
     raise EngineError(
         "unavailable", "Codex is not installed. Install Veil with its `codex` extra, or put codex on PATH."
     )

@@ -8,6 +8,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from veil.settings.places import expand_user
+
 MOST_FILES = 20_000
 """That are searched by name. Any other is still reached folder by folder."""
 
@@ -21,7 +23,7 @@ def pictures(text: str, cwd: Path) -> list[Path]:
     """The files with an image's name that `text` mentions, whether they exist or not."""
     names = (quoted or bare.rstrip(".,;:!?)") for quoted, bare in _MENTION.findall(text))
     wanted = (name for name in names if name.lower().endswith(_PICTURES) and "\0" not in name)
-    return [_locate(name, cwd) for name in dict.fromkeys(wanted)]
+    return [cwd / expand_user(name) for name in dict.fromkeys(wanted)]
 
 
 def spell(path: str) -> str:
@@ -43,7 +45,7 @@ class Files:
         """The entries of the folder that is being typed, then any path that contains the text."""
         folder, slash, start = typed.rpartition("/")
         near: list[str] = []
-        with suppress(OSError, ValueError), os.scandir(_locate(folder + slash, self.cwd)) as entries:
+        with suppress(OSError, ValueError), os.scandir(self.cwd / expand_user(folder + slash)) as entries:
             near = sorted(
                 folder + slash + entry.name + "/" * entry.is_dir()
                 for entry in islice(entries, MOST_FILES)
@@ -72,7 +74,3 @@ class Files:
                 if name[0] != "." and name not in _SKIPPED and not ignored.match_file(f"{here}{name}/")
             ]
             yield from (here + name for name in files if not ignored.match_file(here + name))
-
-
-def _locate(name: str, cwd: Path) -> Path:
-    return cwd / os.path.expanduser(name)  # noqa: PTH111 - Path's own raises on an unknown ~user

@@ -15,6 +15,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from veil.process.children import Children
+from veil.settings.places import expand_user
 from veil.settings.sections import McpServer
 
 MESSAGE_BYTES = 32 << 20
@@ -55,10 +56,10 @@ async def stdio(
     env = {name: value for name, value in environ.items() if name.upper() in _INHERITED} | settings.env
     deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
-    argv = [str(Path(settings.command).expanduser()) if settings.command[:2] == "~/" else settings.command]
+    argv = [expand_user(settings.command), *settings.args]
     with deliver, incoming, outgoing, to_send:
         async with (
-            children.spawn([*argv, *settings.args], cwd=cwd, env=env, grace=2) as process,
+            children.spawn(argv, cwd=cwd, env=env, grace=2) as process,
             anyio.create_task_group() as group,
         ):
             group.start_soon(_receive, process, deliver, lost)
