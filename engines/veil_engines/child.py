@@ -1,5 +1,6 @@
 """What every engine that drives a CLI needs: its environment, its output and a watchdog."""
 
+import json
 import math
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -9,6 +10,7 @@ import anyio
 from anyio.abc import ByteReceiveStream
 
 from veil.core.errors import EngineError
+from veil.core.messages import JsonObject
 
 MAX_LINE = 32 << 20
 
@@ -44,6 +46,17 @@ async def lines(stream: ByteReceiveStream) -> AsyncIterator[bytes]:
                 raise EngineError("crashed", f"It printed a line of more than {MAX_LINE >> 20} MiB.")
     if line:
         yield bytes(line)
+
+
+def decode(line: bytes) -> JsonObject | None:
+    """None for a line that cannot be an event, such as the banner of a wrapper script."""
+    if not line.startswith(b"{"):
+        return None
+    try:
+        event: JsonObject = json.loads(line)
+    except (ValueError, RecursionError):
+        raise EngineError("crashed", f"It printed a broken event, not JSON: {line[:200]!r}") from None
+    return event
 
 
 class Tail:

@@ -115,12 +115,18 @@ class Children:
                 self._reaper.stdin.write(b"%d\n" % pid)
 
 
+async def exited(process: Process) -> int:
+    """Its exit status. `Process.wait` would also wait for descendants that hold one of its pipes."""
+    while process.returncode is None:
+        await anyio.sleep(0.005)
+    return process.returncode
+
+
 async def _stop(process: Process, mark: bytes, grace: float) -> None:
     if process.returncode is None:
         await anyio.to_thread.run_sync(reaper.send, signal.SIGTERM, {process.pid}, mark)
         with anyio.move_on_after(grace):
-            while process.returncode is None:  # `wait` would also wait for descendants that hold a pipe
-                await anyio.sleep(0.005)
+            await exited(process)
     await anyio.to_thread.run_sync(reaper.kill, {process.pid}, mark)
     with anyio.move_on_after(1):
         await process.aclose()

@@ -1,13 +1,12 @@
 """A folder that shows, by a lock that the kernel drops on death, that its process is alive."""
 
-import fcntl
-import os
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from veil.process.locks import exclusively, is_held
 from veil.process.reaper import sweep
 
 
@@ -22,31 +21,6 @@ class Presence:
 
 
 @contextmanager
-def _locked(folder: Path, how: int) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, how)
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def exclusively(folder: Path) -> AbstractContextManager[int]:
-    """Wait until no other process holds the folder, and hold it for the block."""
-    return _locked(folder, fcntl.LOCK_EX)
-
-
-def is_alive(folder: Path) -> bool:
-    try:
-        with _locked(folder, fcntl.LOCK_SH | fcntl.LOCK_NB):
-            return False
-    except BlockingIOError:
-        return True
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-
-
-@contextmanager
 def present(parent: Path) -> Iterator[Presence]:
     """Hold a new folder in `parent`, after removing those that dead processes left there."""
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -54,7 +28,7 @@ def present(parent: Path) -> Iterator[Presence]:
     with ExitStack() as held:
         with exclusively(parent):  # so that no sweep meets a folder before its lock
             for other in parent.iterdir():
-                if not is_alive(other):
+                if not is_held(other):
                     sweep(other)
             folder.mkdir(mode=0o700)
             descriptor = held.enter_context(exclusively(folder))

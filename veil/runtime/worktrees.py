@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import anyio
 from veil.core.errors import UsageError
 from veil.core.tasks import Place
 from veil.process.children import Children
-from veil.process.presence import exclusively
+from veil.process.locks import in_turn
 from veil.settings.loading import Configuration
 from veil.settings.places import WORKTREES, absolute, branch_of, repository_of, worktree_of
 
@@ -49,15 +48,14 @@ class Worktrees:
             return
         try:
             worktree.parent.mkdir(parents=True, exist_ok=True)
-            async with self._making:
-                with ExitStack() as held:  # git's own bookkeeping does not bear two additions at once
-                    await anyio.to_thread.run_sync(held.enter_context, exclusively(worktree.parent))
-                    (worktree.parent / ".gitignore").write_text("*\n")
-                    if unfinished.exists() or not worktree.exists():
-                        unfinished.touch()
-                        shutil.rmtree(worktree, ignore_errors=True)  # no task has worked in it yet
-                        await self._add(replace(config, cwd=config.project), worktree, commit)
-                        unfinished.unlink()
+            # git's own bookkeeping does not bear two additions at once.
+            async with self._making, in_turn(worktree.parent):
+                (worktree.parent / ".gitignore").write_text("*\n")
+                if unfinished.exists() or not worktree.exists():
+                    unfinished.touch()
+                    shutil.rmtree(worktree, ignore_errors=True)  # no task has worked in it yet
+                    await self._add(replace(config, cwd=config.project), worktree, commit)
+                    unfinished.unlink()
             config.cwd.mkdir(parents=True, exist_ok=True)  # git knows no empty or untracked folder
         except OSError as error:
             raise UsageError(f"The worktree {worktree} cannot be made: {error.strerror}.") from None

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, Double, cast, delete, extract, func, literal, select, update
 
-from veil.process.presence import Presence, is_alive
+from veil.process.locks import is_held
+from veil.process.presence import Presence
 from veil.store.sql import storable, upsert, where
 from veil.store.tables import holders, sessions
 
@@ -67,7 +68,7 @@ def living(connection: Connection, me: Holder) -> set[str]:
     return {
         row.id
         for row in connection.execute(fresh)
-        if not (local or row.machine == me.machine) or is_alive(Path(row.folder))
+        if not (local or row.machine == me.machine) or is_held(Path(row.folder))
     }
 
 

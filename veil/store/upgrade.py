@@ -7,7 +7,7 @@ from sqlalchemy import Connection, text
 from sqlalchemy.exc import DBAPIError
 
 from veil.core.errors import StoreError
-from veil.process.presence import exclusively
+from veil.process.locks import exclusively
 
 HEAD = "0001"
 """The newest migration. Knowing it here saves importing Alembic at every start."""

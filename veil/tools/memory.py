@@ -1,9 +1,6 @@
 """Notes that outlast the session, in Markdown files that people can edit too."""
 
-import fcntl
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +9,7 @@ from pydantic import Field
 
 from veil.core.errors import ToolError
 from veil.core.tools import ToolContext
+from veil.process.locks import in_turn
 from veil.settings.places import project_of
 from veil.tools.disk import explained, open_regular, readable, replace
 from veil.tools.edits import substitute
@@ -48,7 +46,7 @@ async def memory_write(arguments: Note, context: ToolContext) -> str:
     path = _path(arguments.scope, context)
     with explained(str(path)):
         path.parent.mkdir(parents=True, exist_ok=True)
-        async with _locked(path.parent):
+        async with in_turn(path.parent):  # locking the folder leaves no lock file in the project
             before = _text(path)
             data = _with_note(before, arguments).encode(errors="surrogateescape")
             if len(data) > FILE_BYTES:
@@ -118,19 +116,3 @@ def _shown(scope: Scope, context: ToolContext) -> str:
     path = _path(scope, context)
     with explained(str(path)):
         return readable(_text(path)).removeprefix("\ufeff").replace("\r\n", "\n")
-
-
-@asynccontextmanager
-async def _locked(folder: Path) -> AsyncIterator[None]:
-    """Against other tasks and processes. Locking the folder leaves no lock file in the project."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                await anyio.sleep(0.01)
-        yield
-    finally:
-        os.close(descriptor)

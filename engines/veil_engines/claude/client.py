@@ -3,7 +3,6 @@
 This is the only module that imports the SDK to run a turn. That takes a second, so it is imported late.
 """
 
-import json
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, cast
@@ -30,17 +29,6 @@ from veil_engines.claude.launch import FOREVER
 from veil_engines.claude.toolset import SERVER, Toolset
 
 
-def _frame(line: bytes) -> JsonObject | None:
-    """None for a line that is no frame, such as the banner of a wrapper script."""
-    if not line.startswith(b"{"):
-        return None
-    try:
-        frame: JsonObject = json.loads(line)
-    except (ValueError, RecursionError):
-        raise EngineError("crashed", f"Claude Code printed a broken event: {line[:200]!r}") from None
-    return frame
-
-
 class _Pipes(Transport):
     """Gives the SDK the control frames, and the inbox all others.
 
@@ -61,7 +49,7 @@ class _Pipes(Transport):
     async def read_messages(self) -> AsyncIterator[JsonObject]:
         try:
             async for line in child.lines(self._stdout):
-                if (frame := _frame(line)) is None:
+                if (frame := child.decode(line)) is None:
                     continue
                 match frame:
                     case (

@@ -16,6 +16,7 @@ from veil.core.errors import EngineError, ungrouped
 from veil.core.events import Bound, EngineEvent, Said, Used
 from veil.core.messages import JsonObject, ToolCall, ToolResult
 from veil.core.usage import Usage
+from veil.process.children import exited
 from veil_engines import prices
 from veil_engines.child import Tail, Watchdog, lines
 from veil_engines.cli import bundle
@@ -98,11 +99,9 @@ class Run:
                         async with self._recording:
                             await self._turn.emit(*deltas)
             await self._turn.emit(*self._reader.close())
-            while process.returncode is None:  # `wait` would also wait for descendants that hold a pipe
-                await anyio.sleep(0.005)
+            status = await exited(process)
             self._undelivered = self._open_calls > 0
-        assert process.returncode is not None
-        return process.returncode
+        return status
 
     async def _start(self, stack: AsyncExitStack, tasks: TaskGroup) -> Process:
         launch = self._launch

@@ -11,7 +11,7 @@ from anyio.abc import Process
 
 from veil.core.errors import EngineError
 from veil.core.messages import JsonObject
-from veil_engines.child import Tail, lines
+from veil_engines.child import Tail, decode, lines
 
 
 class Refused(EngineError):
@@ -104,19 +104,9 @@ class Connection:
             raise EngineError("crashed", self._failure) from None
 
     def _route(self, line: bytes) -> None:
-        match decode(line):
+        match decode(line) or {}:
             case {"method": str()} as message:
                 self._deliver.send_nowait(message)
             case {"id": int(number)} as reply if number in self._waiting:
                 self._replies[number] = reply
                 self._waiting[number].set()
-
-
-def decode(line: bytes) -> Any:
-    """None for a line that cannot be a message, such as the greeting of a wrapper script."""
-    if not line.startswith(b"{"):
-        return None
-    try:
-        return json.loads(line)
-    except (ValueError, RecursionError):
-        raise EngineError("crashed", f"It printed a line that is not JSON: {line[:80]!r}") from None

@@ -16,7 +16,7 @@ from sqlalchemy import URL, QueuePool
 from sqlalchemy.exc import SQLAlchemyError
 
 from veil.core.errors import StoreError
-from veil.process.presence import exclusively
+from veil.process.locks import exclusively
 from veil.store.database import make_engine
 
 APPLICATION = "veil"
