@@ -5,9 +5,9 @@ import unicodedata
 from hypothesis import given
 from hypothesis import strategies as st
 
-from veil.cli.describe import call_line, duration, result_line
-from veil.cli.output import one_line, printable
+from veil.cli.describe import duration
 from veil.core.messages import ToolCall, ToolResult
+from veil.core.wording import call_line, one_line, printable, result_line
 
 
 @given(

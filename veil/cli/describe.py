@@ -1,14 +1,10 @@
-"""Calls, results, costs and times in a few printable words."""
+"""Costs, routes and times in a few printable words."""
 
 import math
 from datetime import date, datetime
 
 from veil.core.usage import Usage
-from veil.core.wording import call_line as call_line
-from veil.core.wording import count as count
 from veil.core.wording import one_line
-from veil.core.wording import result_line as result_line
-from veil.core.wording import subject as subject
 
 
 def dollars(cost: float | None) -> str:

@@ -10,13 +10,14 @@ import typer
 
 from veil.cli import describe
 from veil.cli.options import Common, Json
-from veil.cli.output import err, one_line, out, out_json
+from veil.cli.output import err, out, out_json
 from veil.cli.progress import Progress
 from veil.cli.running import EXIT_STATUS, Interrupted, run
 from veil.core.asking import Approval
 from veil.core.errors import UsageError, VeilError, ungrouped
 from veil.core.events import Event, TurnEnded, TurnStarted
 from veil.core.tasks import Task
+from veil.core.wording import call_line, count, one_line
 
 if TYPE_CHECKING:
     from veil.runtime.runtime import Runtime
@@ -100,7 +101,7 @@ class Watcher:
         explain_denials(task, self.progress.cwd)
         explain(task, self.progress.cwd)
         if not self._silent:
-            spent = f"{describe.count(task.steps, 'step')}, {describe.spent(task.usage)}"
+            spent = f"{count(task.steps, 'step')}, {describe.spent(task.usage)}"
             more = f" Go on with --session {task.session_id}" if task.status == "completed" else ""
             err(f"{spent}.{more}", "dim")
 
@@ -136,7 +137,7 @@ def print_answer(task: Task, structured: bool = False) -> None:
 
 def explain_denials(task: Task, cwd: str) -> None:
     for denial in task.denied[:_DENIALS_SHOWN]:
-        err(f"{describe.call_line(denial.call, cwd)}: {one_line(denial.reason, 400)}", "yellow")
+        err(f"{call_line(denial.call, cwd)}: {one_line(denial.reason, 400)}", "yellow")
     if len(task.denied) > _DENIALS_SHOWN:
         err(f"{len(task.denied) - _DENIALS_SHOWN} more were denied: see `veil tasks show {task.task_id}`.")
 
@@ -150,7 +151,7 @@ def explain(task: Task, cwd: str = "") -> None:
     elif task.status in ("interrupted", "cancelled"):
         err(f"The task was {task.status}.", "yellow")
     if isinstance(task.pending, Approval):
-        err(f"It waits for approval of {describe.call_line(task.pending.call, cwd)}.", "yellow")
+        err(f"It waits for approval of {call_line(task.pending.call, cwd)}.", "yellow")
     elif task.pending is not None:
         err(f"It asks: {task.pending.text}", "yellow")
     if task.status == "waiting":

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TextIO
 
 from veil.core.errors import VeilError
-from veil.core.wording import one_line as one_line
-from veil.core.wording import printable as printable
+from veil.core.wording import one_line, printable
 
 Style = Literal["bold", "dim", "red", "green", "yellow", "cyan"]
 

@@ -1,19 +1,17 @@
 """A running turn, told in lines, on stderr unless another stream is given."""
 
-import os
 import sys
 import time
-from contextlib import suppress
 from typing import TextIO
 
 import anyio
 
 from veil.cli import describe
-from veil.cli.output import Style, is_terminal, one_line, paint, write
+from veil.cli.live import LiveLine
+from veil.cli.output import Style, is_terminal, paint, write
 from veil.core.events import AttemptStarted, Event, Recorded, Sleeping, ToolFinished, ToolStarted
 from veil.core.messages import Message, Notice, ToolCall, ToolResult
-
-_CLEAR = "\r\x1b[K"
+from veil.core.wording import call_line, one_line, result_line
 
 
 class Progress:
@@ -28,7 +26,7 @@ class Progress:
         self._switched = False
         self._since = time.monotonic()
         self._until = 0.0
-        self._shown = False
+        self._last = LiveLine(self._stream)
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -56,25 +54,19 @@ class Progress:
         self._since = time.monotonic()
 
     def clear(self) -> None:
-        if self._shown:
-            self._shown = False
-            write(self._stream, _CLEAR)
+        self._last.clear()
 
     async def tick(self) -> None:
         """Run until cancelled."""
         while self._live:
             await anyio.sleep(0.25)
-            with suppress(OSError):  # the terminal has closed
-                columns = os.get_terminal_size(self._stream.fileno()).columns or 80
-                status = one_line(self._status(), max(2, columns - 1))
-                self._shown = True
-                write(self._stream, _CLEAR + paint(status, "dim", self._stream))
+            self._last.show(self._status(), "dim")
 
     def _status(self) -> str:
         if (left := self._until - time.time()) > 0:
             return f"Going on in {describe.duration(left)}. Ctrl-C stops."
         call = next(iter(self._running.values()), None)
-        what = describe.call_line(call, self.cwd, 50) if call else f"{self.provider or 'veil'} is working"
+        what = call_line(call, self.cwd, 50) if call else f"{self.provider or 'veil'} is working"
         return f"{what} ({describe.duration(time.monotonic() - self._since)})"
 
     def _message(self, message: Message) -> None:
@@ -87,7 +79,7 @@ class Progress:
 
     def _tool(self, call: ToolCall, result: ToolResult) -> None:
         mark = paint("✗", "red", self._stream) if result.is_error else paint("✓", "green", self._stream)
-        outcome = paint(describe.result_line(call, result), "dim", self._stream)
+        outcome = paint(result_line(call, result), "dim", self._stream)
         self.clear()
-        write(self._stream, f"  {mark} {describe.call_line(call, self.cwd)}  {outcome}\n")
+        write(self._stream, f"  {mark} {call_line(call, self.cwd)}  {outcome}\n")
         self._since = time.monotonic()

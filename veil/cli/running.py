@@ -3,7 +3,7 @@
 import gc
 import os
 import signal
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -55,12 +55,11 @@ def run(
     work: Callable[["Runtime"], Awaitable[T]],
     *,
     tell: Callable[[str], None] = lambda line: err(line, "yellow"),
-    leaving: Collection[signal.Signals] = (),
 ) -> T:
     """Let a `VeilError` out of the command: `main` reports it, with the right exit status.
 
-    SIGINT, SIGTERM and SIGHUP, but for those that it is `leaving` to the work, cancel the work. This then
-    raises `Interrupted`, once all is closed. A second SIGINT ends the process at once.
+    SIGINT, SIGTERM and SIGHUP cancel the work. This then raises `Interrupted`, once all is closed.
+    A second SIGINT ends the process at once.
     """
     with importing():
         import asyncio
@@ -78,8 +77,7 @@ def run(
             signal.signal(signal.SIGINT, lambda *_: os._exit(130))
 
         for number in stop_signals():
-            if number not in leaving:
-                asyncio.get_running_loop().add_signal_handler(number, stop)
+            asyncio.get_running_loop().add_signal_handler(number, stop)
         async with open_runtime(working_folder(), common.settings, common.trust, tell=tell) as runtime:
             with scope:
                 results.append(await work(runtime))

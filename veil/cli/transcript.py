@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator, Sequence
 
 from veil.cli import describe
-from veil.cli.output import Style, one_line, out
+from veil.cli.output import Style, out
 from veil.core.messages import Image, Message, Notice, Part, Reasoning, Summary, Text, ToolCall, ToolResult
+from veil.core.wording import call_line, one_line, result_line
 
 _Line = tuple[str, Style | None]
 
@@ -46,10 +47,10 @@ def _texts(part: Part, calls: dict[str, ToolCall], cwd: str, full: bool) -> Iter
         case ToolCall() if full:
             yield f"→ {part.name} {part.malformed or json.dumps(part.arguments, ensure_ascii=False)}", "bold"
         case ToolCall():
-            yield f"→ {describe.call_line(part, cwd)}", "bold"
+            yield f"→ {call_line(part, cwd)}", "bold"
         case ToolResult():
             call = calls.get(part.call_id) or ToolCall(part.call_id, "tool", {})
-            yield part.text if full else describe.result_line(call, part), "dim"
+            yield part.text if full else result_line(call, part), "dim"
         case Summary():
             yield f"A summary of the messages up to {part.through}:\n{part.text}", "dim"
         case Notice():

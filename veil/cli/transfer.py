@@ -10,9 +10,10 @@ import typer
 
 from veil.cli import describe
 from veil.cli.options import Common, Json, grouped
-from veil.cli.output import err, one_line, out, out_json, out_table, printable, write
+from veil.cli.output import err, out, out_json, out_table, write
 from veil.cli.running import run
 from veil.core.errors import NotFound, UsageError
+from veil.core.wording import count, one_line, printable
 
 if TYPE_CHECKING:
     from veil.runtime.importing import Importable, Imported
@@ -52,7 +53,7 @@ def export(
     if json:
         out_json({"session_id": record.session_id, "path": str(output.absolute())})
     else:
-        err(f"Wrote {describe.count(len(record.messages), 'message')} to {output}.")
+        err(f"Wrote {count(len(record.messages), 'message')} to {output}.")
 
 
 def _save(path: Path, text: str) -> None:

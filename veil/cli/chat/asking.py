@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import anyio
 from rich.text import Text
 
-from veil.cli import describe
 from veil.cli.chat.ink import ansi, styled, verbatim, wrap
 from veil.cli.chat.markdown import render
 from veil.cli.chat.screen import Screen
 from veil.cli.chat.transcript import Transcript
-from veil.cli.output import one_line
 from veil.core.asking import Approval, Decision, Question
+from veil.core.wording import count, one_line
 from veil.runtime.orders import decision
 from veil.settings import trust
 from veil.settings.loading import Configuration
@@ -79,7 +78,7 @@ class Dialogs:
         # Blank lines can push the part that matters off the screen.
         question = f"Allow {name}?" + (f" It is {rows:,} rows long." if rows > _SCREENFUL else "")
         while True:
-            more = [("m", f"show {describe.count(len(hidden), 'more line')}")] if hidden else []
+            more = [("m", f"show {count(len(hidden), 'more line')}")] if hidden else []
             answer = (await self._choose(question, choices + more)).strip()
             chosen = decision("session" if answer.lower() == "s" else answer)
             if answer.lower() == "m" and hidden:

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from veil.cli.chat.ink import lay_out, styled, wrap
-from veil.cli.output import printable
+from veil.core.wording import printable
 
 _CODE_BATCH = 12
 _CODE_CONTEXT = 60

@@ -8,11 +8,10 @@ from typing import get_args
 
 from veil.cli import describe
 from veil.cli.chat.chat import Chat
-from veil.cli.output import one_line
 from veil.core.errors import UsageError, VeilError, sole
 from veil.core.messages import Message
 from veil.core.tasks import PermissionMode
-from veil.core.wording import MODES
+from veil.core.wording import MODES, count, one_line
 from veil.settings.mistakes import nearest, suggest
 from veil.tools import todos
 
@@ -233,7 +232,7 @@ async def _mcp(chat: Chat, argument: str) -> None:
             raise UsageError("Give /mcp, or /mcp with on, off or reconnect and a server's name.")
     if not box.servers():
         return chat.view.say("This agent has no MCP servers. They go under `mcp_servers` in the settings.")
-    details = {s.name: s.error or describe.count(len(s.tools), "tool") for s in box.servers()}
+    details = {s.name: s.error or count(len(s.tools), "tool") for s in box.servers()}
     return chat.view.table(
         [(s.name, "off" if s.state == "off" else f"{s.state}: {details[s.name]}") for s in box.servers()]
     )

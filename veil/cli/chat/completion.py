@@ -8,7 +8,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from veil.cli.chat.mentions import Files, spell
-from veil.cli.output import one_line
+from veil.core.wording import one_line
 
 _MOST = 100
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"]*)|([^\s"]*))$')

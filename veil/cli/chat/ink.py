@@ -8,7 +8,7 @@ from rich.color import ColorSystem
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from veil.cli.output import printable
+from veil.core.wording import printable
 
 
 def styled(text: str, style: str = "") -> Text:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 import anyio
 
-from veil.cli import describe
 from veil.cli.chat import commands
 from veil.cli.chat.chat import Chat
 from veil.cli.flags import Conversation
@@ -17,6 +16,7 @@ from veil.cli.running import EXIT_STATUS
 from veil.core.errors import UsageError
 from veil.core.events import Event, TurnEnded
 from veil.core.tasks import TurnOptions
+from veil.core.wording import call_line, count
 from veil.runtime.orders import MAX_PROMPT
 from veil.runtime.runtime import Runtime
 from veil.runtime.session import Session
@@ -37,15 +37,13 @@ class Plain:
             if event.task.output is not None:
                 self.say(str(event.task.output).rstrip("\n"))
             for denial in event.task.denied:
-                err(
-                    f"Denied {describe.call_line(denial.call, self._progress.cwd)}: {denial.reason}", "yellow"
-                )
+                err(f"Denied {call_line(denial.call, self._progress.cwd)}: {denial.reason}", "yellow")
 
     def opened(self, session: Session) -> None:
         self._progress.cwd = session.place.cwd
 
     def recap(self, session: Session) -> None:
-        err(f"Session {session.id} goes on after {describe.count(len(session.messages), 'message')}.", "dim")
+        err(f"Session {session.id} goes on after {count(len(session.messages), 'message')}.", "dim")
 
     def say(self, text: str) -> None:
         self.unread |= not out(text)

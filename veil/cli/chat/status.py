@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from veil.cli import describe
-from veil.cli.output import one_line
 from veil.core.events import AttemptStarted, Event, Recorded, Used
 from veil.core.fitting import tokens
 from veil.core.messages import Message, Summary
 from veil.core.usage import Usage
+from veil.core.wording import one_line
 
 
 @dataclass

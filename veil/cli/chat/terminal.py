@@ -17,10 +17,11 @@ from veil.cli.chat.history import PrivateHistory
 from veil.cli.chat.screen import Screen
 from veil.cli.flags import Conversation
 from veil.cli.options import Common
-from veil.cli.output import one_line, paint
+from veil.cli.output import paint
 from veil.cli.running import EXIT_STATUS, importing, stop_signals, working_folder
 from veil.core.errors import VeilError, ungrouped
 from veil.core.tasks import TurnOptions
+from veil.core.wording import one_line
 from veil.settings.places import find_home
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Terminal:
         from veil.app import open_runtime
         from veil.cli.chat.asking import Dialogs
         from veil.cli.chat.chat import Chat
-        from veil.cli.chat.desk import Desk
+        from veil.cli.chat.dispatcher import Dispatcher
         from veil.cli.chat.transcript import Transcript
         from veil.settings.loading import load
 
@@ -77,9 +78,9 @@ class Terminal:
             chat = Chat(runtime, transcript, options, dialogs)
             with self._until_left():
                 await chat.enter(await conversation.session_id(runtime), conversation.agent)
-                desk = Desk(chat, self._screen, transcript, dialogs, self._waiting)
+                dispatcher = Dispatcher(chat, self._screen, transcript, dialogs, self._waiting)
                 await _import_engines(chat, self._waiting)
-                await desk.serve()
+                await dispatcher.serve()
             chat.farewell()
 
     def _until_left(self) -> anyio.CancelScope:
@@ -111,7 +112,7 @@ class Terminal:
 def _import_the_rest() -> None:
     with importing():
         import_module("veil.app")
-        import_module("veil.cli.chat.desk")
+        import_module("veil.cli.chat.dispatcher")
 
 
 async def _import_engines(chat: "Chat", waiting: deque[str]) -> None:

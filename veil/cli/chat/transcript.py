@@ -9,7 +9,7 @@ from veil.cli import describe
 from veil.cli.chat.ink import ansi, styled, wrap
 from veil.cli.chat.markdown import MarkdownStream, render
 from veil.cli.chat.screen import Screen
-from veil.cli.output import Style, one_line
+from veil.cli.output import Style
 from veil.core.events import (
     AttemptStarted,
     Event,
@@ -21,6 +21,7 @@ from veil.core.events import (
     ToolStarted,
 )
 from veil.core.messages import Message, Notice, Reasoning, ToolCall, ToolResult
+from veil.core.wording import call_line, count, one_line, result_line
 from veil.runtime.session import Session
 from veil.tools import todos
 from veil.tools.todos import Todo
@@ -107,13 +108,13 @@ class Transcript:
         self.say(f"Session {session.id}: {session.info.title}".removesuffix(": "))
         starts = [i for i, message in enumerate(messages) if message.role == "user" and not message.automatic]
         if len(starts) > _RECAP_TURNS:
-            self.remark(f"… after {describe.count(len(starts) - _RECAP_TURNS, 'earlier message')} of yours:")
+            self.remark(f"… after {count(len(starts) - _RECAP_TURNS, 'earlier message')} of yours:")
         starts = starts[-_RECAP_TURNS:]
         for start, end in zip(starts, [*starts[1:], len(messages)], strict=False):
             replies = [message for message in messages[start:end] if message.role == "assistant"]
             self.echo(one_line(messages[start].text, 200) or "(an image)")
             if calls := sum(len(reply.calls) for reply in replies):
-                self.remark(describe.count(calls, "tool call"))
+                self.remark(count(calls, "tool call"))
             answer = next((reply.text for reply in reversed(replies) if reply.text.strip()), "")
             rows = render(answer[:4000], self.width)
             self.show(rows[:_RECAP_ROWS] + [Text("…", "dim")] * (len(rows) > _RECAP_ROWS), "answer")
@@ -156,7 +157,7 @@ class Transcript:
             self._tail = gap + [ansi(row) for long in rows for row in self._fitted(long)]
         now = time.monotonic()
         spinner = Text.assemble((_SPINNER[int(now * 10) % len(_SPINNER)] + " ", "cyan"))
-        rows = [spinner + describe.call_line(call, self.cwd) for call in self._running.values()][:_LISTED]
+        rows = [spinner + call_line(call, self.cwd) for call in self._running.values()][:_LISTED]
         if self._sleeping and (left := self._sleeping.until - time.time()) > 0:
             rows.append(spinner + Text(f"Going on in {describe.duration(left)} · Ctrl-C stops", "yellow"))
         elif activity:
@@ -220,11 +221,11 @@ class Transcript:
             before, self._todos = self._todos, todos.current(self._session.messages)
             if self._todos:
                 return self.todos(self._todos) if self._todos != before else None
-        outcome = describe.result_line(call, result)
+        outcome = result_line(call, result)
         room = max(12, self.width - len(call.name) - 6 - min(len(outcome), self.width // 3))
         row = Text.assemble(
             ("✗ ", "red") if result.is_error else ("✓ ", "green"),
-            describe.call_line(call, self.cwd, room),
+            call_line(call, self.cwd, room),
             (f"  {outcome}", "red" if result.is_error else "dim"),
         )
         row.truncate(self.width, overflow="ellipsis")

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 import typer
 
 from veil.cli.options import Common, Json, grouped, new_app
-from veil.cli.output import err, one_line, out, out_json, out_table
+from veil.cli.output import err, out, out_json, out_table
 from veil.cli.running import working_folder
 from veil.core.tasks import AgentMode
+from veil.core.wording import one_line
 from veil.runtime import prompt, router
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration, load

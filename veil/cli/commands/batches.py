@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veil.cli import describe
-from veil.cli.batch import exit_status, report, results_to, summary
+from veil.cli.batch.display import summary
+from veil.cli.batch.results import exit_status, report, results_to
 from veil.cli.options import Common, Json, Page, grouped, new_app
-from veil.cli.output import one_line, out, out_json, out_table
+from veil.cli.output import out, out_json, out_table
 from veil.cli.running import run
 from veil.core.batches import Batch
+from veil.core.wording import one_line
 
 if TYPE_CHECKING:
     from veil.runtime.runtime import Runtime

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import anyio
 
-from veil.cli import describe, story
+from veil.cli import story
 from veil.cli.options import Common, Json, new_app
 from veil.cli.output import Style, is_terminal, out_json
 from veil.cli.progress import Progress
@@ -20,6 +20,7 @@ from veil.core.errors import EngineError, VeilError
 from veil.core.events import AttemptStarted, Event, Recorded, ToolFinished
 from veil.core.messages import JsonObject
 from veil.core.tasks import Task
+from veil.core.wording import count
 from veil.runtime.runtime import Runtime
 from veil.settings.providers import ClaudeProvider
 from veil.testing import ScriptedModel
@@ -63,7 +64,7 @@ def demo(json: Json = False) -> None:
         tests = subprocess.run(story.TEST, shell=True, stdin=subprocess.DEVNULL, capture_output=True)
         if tests.returncode or not ending.requests:
             raise VeilError("The demo went wrong: the turn did not change hands, or the tests still fail.")
-    handed = describe.count(len(ending.requests[0].results), "tool call")
+    handed = count(len(ending.requests[0].results), "tool call")
     stage.line(f"\n{task.output}\n")
     stage.line(f"{_NAMES[second[1]]} got the prompt and {handed} with their results, as real turns.", "green")
     stage.line("The demo ran the tests again, outside the agent, and they pass.", "green")

@@ -9,10 +9,11 @@ import typer
 
 from veil.cli import describe
 from veil.cli.options import Common, Json, grouped, new_app
-from veil.cli.output import Style, out, out_json, paint, printable, write
+from veil.cli.output import Style, out, out_json, paint, write
 from veil.cli.running import run
 from veil.core.engine import Finding
 from veil.core.errors import SettingsError, VeilError
+from veil.core.wording import printable
 from veil.gate.policy import Policy
 from veil.runtime.probes import probe
 from veil.runtime.runtime import Runtime

@@ -8,12 +8,14 @@ import typer
 
 from veil.cli import describe, transfer
 from veil.cli.options import Common, Json, Page, grouped, new_app
-from veil.cli.output import one_line, out, out_json, out_table
+from veil.cli.output import out, out_json, out_table
 from veil.cli.running import run, working_folder
 from veil.cli.transcript import print_transcript
+from veil.cli.transfer import SessionId
 from veil.core.errors import UsageError
 from veil.core.sessions import SessionInfo
 from veil.core.usage import Usage
+from veil.core.wording import count, one_line
 
 if TYPE_CHECKING:
     from veil.runtime.archive import Branch
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
 
 app = new_app(invoke_without_command=True)
 
-SessionId = transfer.SessionId
 _EVERY = 10**9
 
 
@@ -86,7 +87,7 @@ def show(
         return
     out(one_line(record.title, 200) or "(no title)", "bold")
     out(one_line(f"Session {record.session_id}, agent {record.agent}, in {record.cwd}", 1000), "dim")
-    out(f"{describe.count(record.spend.steps, 'step')}, {describe.spent(record.spend.usage)}", "dim")
+    out(f"{count(record.spend.steps, 'step')}, {describe.spent(record.spend.usage)}", "dim")
     print_transcript(record.messages, record.cwd, full)
 
 
@@ -171,7 +172,7 @@ def rewind(
         return info, len(await runtime.sessions.messages(info.session_id))
 
     info, kept = run(common, take_back)
-    _report(info, json, f"Rewound session {info.session_id} to {describe.count(kept, 'message')}.")
+    _report(info, json, f"Rewound session {info.session_id} to {count(kept, 'message')}.")
 
 
 @app.command()

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veil.cli.background import Background, queue_task
-from veil.cli.batch import BatchFlags, run_batch
+from veil.cli.batch.flags import BatchFlags
+from veil.cli.batch.start import run_batch
 from veil.cli.flags import Choices, Conversation
 from veil.cli.foreground import Format, Watcher, run_task
 from veil.cli.inputs import read_images, read_prompt, read_schema

@@ -10,10 +10,11 @@ from veil.cli.flags import Choices, Conversation
 from veil.cli.foreground import Format, Watcher, explain, print_answer, run_task
 from veil.cli.inputs import read_schema
 from veil.cli.options import Common, Json, Page, grouped, new_app
-from veil.cli.output import err, one_line, out, out_json, out_table
+from veil.cli.output import err, out, out_json, out_table
 from veil.cli.running import run
 from veil.core.errors import UsageError, VeilError
 from veil.core.tasks import Task
+from veil.core.wording import call_line, count, one_line
 
 if TYPE_CHECKING:
     from veil.runtime.runtime import Runtime
@@ -81,14 +82,14 @@ def show(*, id: TaskId, json: Json = False, common: Common) -> None:
         ("Task", f"{task.task_id}, {task.status} {describe.moment(task.updated_at)}"),
         ("Session", f"{task.session_id}, agent {task.agent}"),
         ("Prompt", task.title),
-        ("Used", f"{describe.count(task.steps, 'step')}, {describe.spent(task.usage)}"),
+        ("Used", f"{count(task.steps, 'step')}, {describe.spent(task.usage)}"),
     ]
     if task.worktree:
         facts.append(("Worktree", f"{task.worktree}, on {task.branch}"))
     for attempt in task.attempts:
         failure = f": {attempt.error.kind}: {attempt.error.message}" if attempt.error else ""
         facts.append(("Attempt", describe.route(attempt.provider, attempt.model) + failure))
-    facts += [("Denied", f"{describe.call_line(denial.call)}: {denial.reason}") for denial in task.denied]
+    facts += [("Denied", f"{call_line(denial.call)}: {denial.reason}") for denial in task.denied]
     for name, text in facts:
         out(f"{name:<9}{one_line(text, 400)}")
     if task.output is not None:

@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 from veil.cli.options import Common, Json, grouped, new_app
-from veil.cli.output import one_line, out, out_json
+from veil.cli.output import out, out_json
 from veil.cli.running import working_folder
 from veil.core.errors import SettingsError
+from veil.core.wording import one_line
 from veil.settings import trust as records
 from veil.settings.loading import Configuration, load
 from veil.settings.places import find_home, find_root, project_of

@@ -9,6 +9,7 @@ from veil.cli.options import Common, Json, grouped, new_app, positive
 from veil.cli.output import out, out_json, out_table
 from veil.cli.running import run
 from veil.core.usage import Usage
+from veil.core.wording import count
 
 app = new_app()
 
@@ -49,7 +50,7 @@ def usage(
             )
             for row in rows
         ),
-        empty=f"Nothing was used in the last {describe.count(days, 'day')}.",
+        empty=f"Nothing was used in the last {count(days, 'day')}.",
     )
     for metered, label in ((True, "Metered"), (False, "Subscriptions, at API prices")):
         if share := [row.usage for row in rows if row.metered is metered]:

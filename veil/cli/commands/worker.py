@@ -7,9 +7,10 @@ import anyio
 import typer
 
 from veil.cli.options import Common, grouped, new_app
-from veil.cli.output import err, one_line
+from veil.cli.output import err
 from veil.cli.running import Interrupted, run
 from veil.core.tasks import Task
+from veil.core.wording import one_line
 
 if TYPE_CHECKING:
     from veil.runtime.runtime import Runtime

@@ -19,7 +19,7 @@ from veil.core.errors import UsageError
 _TICK_SECONDS = 0.1
 
 
-class Desk:
+class Dispatcher:
     def __init__(
         self, chat: Chat, screen: Screen, transcript: Transcript, dialogs: Dialogs, waiting: deque[str]
     ) -> None:
