@@ -14,7 +14,7 @@ from tests.support import VEIL, configure, wait_for
 from veil.app import open_runtime
 from veil.core.tasks import TurnOptions
 from veil.mcp_server.jobs import MOST_RUNNING
-from veil.runtime.orders import Postponing
+from veil.runtime.askers import Postponing
 from veil.testing import Call, Fail, ScriptedModel, script
 
 

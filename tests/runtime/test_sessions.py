@@ -9,7 +9,7 @@ from tests.runtime.steps import COUNT, counter, run, until
 from veil.app import open_runtime
 from veil.core.errors import NotFound, SessionBusy, UsageError
 from veil.core.events import ToolStarted
-from veil.runtime.orders import Postponing
+from veil.runtime.askers import Postponing
 from veil.testing import ENGINES, Call, Pause
 
 

@@ -42,6 +42,11 @@ class Question:
 Request = Annotated[Approval | Question, Discriminator("type")]
 
 
+def asked_about(request: Approval | Question) -> str:
+    """The id of the call."""
+    return request.call.id if isinstance(request, Approval) else request.call_id
+
+
 class Asker(Protocol):
     """Whoever answers for a turn. Either method may raise `Postponed`."""
 

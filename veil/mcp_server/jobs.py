@@ -12,7 +12,7 @@ from veil.core.events import Event, TurnStarted
 from veil.core.sessions import SessionInfo
 from veil.core.tasks import Task, TurnOptions
 from veil.mcp_server import bounds
-from veil.runtime import orders
+from veil.runtime import askers
 from veil.runtime.runtime import Runtime
 from veil.runtime.session import Session
 
@@ -72,7 +72,7 @@ class Jobs:
             )
         asker: Asker = bounds.Caller()
         if isinstance(task.pending, Question) and answer is not None:
-            asker = orders.Answered(task.pending, answer, asker)
+            asker = askers.Answered(task.pending, answer, asker)
         elif answer is not None:
             raise UsageError(f"Task {task.task_id} has asked no question. Its status is {task.status}.")
         had = (await self.runtime.tasks.order(task.task_id)).options

@@ -8,7 +8,7 @@ from dataclasses import replace
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from veil.core.asking import Approval, Postponed, Question
+from veil.core.asking import Postponed, asked_about
 from veil.core.errors import VeilError
 from veil.core.events import ToolFinished, ToolStarted
 from veil.core.messages import Message, ToolCall, ToolResult
@@ -21,10 +21,6 @@ _CUT_SHORT = (
 )
 _NOT_RUN = "This call was interrupted before it started. It did not run."
 _NOT_OPEN = "This call has been answered already, and was not run again."
-
-
-def asked_about(request: Approval | Question) -> str:
-    return request.call.id if isinstance(request, Approval) else request.call_id
 
 
 class Calls:

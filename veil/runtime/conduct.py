@@ -6,13 +6,13 @@ from typing import Any
 
 import anyio
 
-from veil.core.asking import Approval, Postponed, Question
+from veil.core.asking import Approval, Postponed, Question, asked_about
 from veil.core.errors import BudgetSpent, LimitReached, StoreError, VeilError
 from veil.core.events import ToolFinished
 from veil.core.history import UNKNOWN_OUTCOME, unanswered
 from veil.core.messages import Message, ToolCall, ToolResult, user_message
 from veil.core.tasks import Failure, Status
-from veil.runtime.calls import Calls, asked_about
+from veil.runtime.calls import Calls
 from veil.runtime.failover import ChainExhausted, Failover
 from veil.runtime.turn import TurnState
 from veil.store import tasks

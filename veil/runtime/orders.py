@@ -4,13 +4,11 @@ import time
 from dataclasses import fields, replace
 from pathlib import Path
 
-from veil.core.asking import Approval, Asker, Decision, Postponed, Question
 from veil.core.errors import UsageError
 from veil.core.sessions import SessionInfo, new_id
 from veil.core.tasks import Order, Task, TurnOptions
 from veil.gate.policy import Policy
 from veil.runtime import router
-from veil.runtime.calls import asked_about
 from veil.runtime.structured import Answer
 from veil.settings.loading import Configuration
 from veil.settings.places import branch_of, worktree_of
@@ -18,7 +16,6 @@ from veil.settings.places import branch_of, worktree_of
 MAX_PROMPT = 10_000_000
 """Characters."""
 _TITLE = 80
-_YES = frozenset({"y", "yes", "ok", "okay", "allow", "approve", "approved", "once"})
 
 
 def check_prompt(text: str) -> None:
@@ -66,42 +63,3 @@ def overridden(options: TurnOptions, changes: TurnOptions) -> TurnOptions:
         options = replace(options, provider=None, prefer=None, model=None)
     given = {field.name: getattr(changes, field.name) for field in fields(changes)}
     return replace(options, **{name: value for name, value in given.items() if value is not None})
-
-
-def decision(text: str) -> Decision:
-    """A typed answer to an approval. Anything but a plain yes is a no, with the text as its reason."""
-    word = text.strip().rstrip(".!").lower()
-    if word in ("session", "always"):
-        return Decision("session")
-    return Decision("once") if word in _YES else Decision("deny", "" if word in ("n", "no") else text)
-
-
-class Postponing:
-    """An `Asker` that makes the task wait for `veil tasks respond`."""
-
-    async def approve(self, approval: Approval) -> Decision:
-        raise Postponed(approval)
-
-    async def ask(self, question: Question) -> str:
-        raise Postponed(question)
-
-
-class Answered:
-    """An `Asker` that has the answer to one request, and passes any other on."""
-
-    def __init__(self, request: Approval | Question, answer: str, others: Asker) -> None:
-        self._request: Approval | Question | None = request
-        self._answer, self._others = answer, others
-
-    async def approve(self, approval: Approval) -> Decision:
-        asked = self._request
-        if isinstance(asked, Approval) and asked.call == approval.call:
-            self._request = None
-            return decision(self._answer)
-        return await self._others.approve(approval)
-
-    async def ask(self, question: Question) -> str:
-        if isinstance(self._request, Question) and asked_about(self._request) == question.call_id:
-            self._request = None
-            return self._answer
-        return await self._others.ask(question)

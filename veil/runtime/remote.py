@@ -13,7 +13,7 @@ from veil.core.errors import NotFound, SessionBusy, UsageError, VeilError
 from veil.core.events import Event, TurnStarted
 from veil.core.messages import Image
 from veil.core.tasks import Task, TurnOptions
-from veil.runtime.desk import Desk, DeskAsker, Pending
+from veil.runtime.pending import OpenRequests, Pending, RemoteAsker
 from veil.runtime.runtime import Runtime
 from veil.runtime.session import Session
 from veil.store import waits
@@ -35,7 +35,7 @@ class Remote:
     """Made by `open_remote`. Each `session_id` may be the start of an id."""
 
     def __init__(self, runtime: Runtime, group: TaskGroup, idle_seconds: float) -> None:
-        self._desk = Desk()
+        self._requests = OpenRequests()
         self._runtime, self._group, self._idle_seconds = runtime, group, idle_seconds
         self._idle: dict[str, tuple[Session, anyio.CancelScope]] = {}
         """The longest idle first. Cancelling the scope spares the session."""
@@ -72,20 +72,20 @@ class Remote:
 
     async def pending(self) -> list[Pending]:
         """What waits for the user: the requests of turns that run here, then those of waiting tasks."""
-        found = self._desk.pending()
+        found = self._requests.pending()
         for task in reversed(await self._runtime.tasks.list(None, status="waiting")):
             if task.pending and not await self._parent_asks(task):
                 found.append(Pending.of(task, task.pending))
         return found
 
     async def answer(self, approval_id: str, text: str) -> Task:
-        """An approval takes what `orders.decision` reads. Returns the task, which then goes on."""
+        """An approval takes what `askers.decision` reads. Returns the task, which then goes on."""
         if not text.strip():
             raise UsageError("The answer is empty.")
         pending = next((p for p in await self.pending() if p.approval_id == approval_id), None)
         if pending is None:
             raise NotFound("No such request is open. It has been answered, or its turn has ended.")
-        if self._desk.answer(approval_id, text):
+        if self._requests.answer(approval_id, text):
             return await self._runtime.tasks.get(pending.task_id)
         return await self._runtime.queue.respond(pending.task_id, text)
 
@@ -131,7 +131,7 @@ class Remote:
             session = self._wake(id) or await self._runtime.open_session(id, mode="chat")
             unsubscribe = session.subscribe(listen)
             try:
-                begin(await work(session, DeskAsker(self._desk, started.result)))
+                begin(await work(session, RemoteAsker(self._requests, started.result)))
             finally:
                 unsubscribe()
         except Exception as error:  # noqa: BLE001 - a bug in one turn must not end the others

@@ -14,7 +14,7 @@ from veil.core.messages import Image, Message, user_message
 from veil.core.sessions import SessionInfo
 from veil.core.tasks import Order, Place, Task, TurnOptions
 from veil.core.transcript import quote
-from veil.runtime import orders, router
+from veil.runtime import askers, orders, router
 from veil.runtime.aside import ask_aside
 from veil.runtime.compaction import reader_for
 from veil.runtime.conduct import Opening
@@ -135,7 +135,7 @@ class Session:
             if task.pending and answer is None:
                 answer = await database.run(tasks.answer, task.task_id)
             if task.pending and answer is not None:
-                asker = orders.Answered(task.pending, answer, asker or orders.Postponing())
+                asker = askers.Answered(task.pending, answer, asker or askers.Postponing())
             turn = await self._equipment.turn(task, order, asker)
             opening = Opening(started, self._last is None, task.pending, task.error)
 

@@ -12,7 +12,7 @@ from veil.cli.chat.screen import Screen
 from veil.cli.chat.transcript import Transcript
 from veil.core.asking import Approval, Decision, Question
 from veil.core.wording import count, one_line
-from veil.runtime.orders import decision
+from veil.runtime.askers import decision
 from veil.settings import trust
 from veil.settings.loading import Configuration
 

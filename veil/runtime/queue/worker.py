@@ -14,7 +14,7 @@ from anyio.to_thread import run_sync
 from veil.core.errors import NotFound, SessionBusy, StoreError, VeilError, sole
 from veil.core.events import Event, TurnEnded, TurnStarted
 from veil.core.tasks import Failure, Task
-from veil.runtime.orders import Postponing
+from veil.runtime.askers import Postponing
 from veil.runtime.queue import names
 from veil.runtime.queue.dispatch import Dispatch
 from veil.runtime.queue.executor import Executor, executing

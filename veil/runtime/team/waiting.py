@@ -13,7 +13,7 @@ from veil.core.events import Event, Recorded, TurnStarted
 from veil.core.messages import Notice, NoticeKind
 from veil.core.tasks import Failure, Task
 from veil.core.tools import ToolContext
-from veil.runtime.orders import Postponing
+from veil.runtime.askers import Postponing
 from veil.runtime.team.relay import Relay
 from veil.runtime.turn import TurnState
 from veil.store import waits

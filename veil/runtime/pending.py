@@ -9,7 +9,7 @@ import anyio
 from veil.core.asking import Approval, Decision, Question, Request
 from veil.core.encoding import dumps
 from veil.core.tasks import Task
-from veil.runtime import orders
+from veil.runtime import askers
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class Pending:
         return cls(f"{task.task_id}-{digest}", task.task_id, task.session_id, task.title, request)
 
 
-class Desk:
+class OpenRequests:
     """The requests of turns that stay running while they wait, engines and all."""
 
     def __init__(self) -> None:
@@ -38,7 +38,7 @@ class Desk:
         return [pending for pending, _ in self._open.values()]
 
     def answer(self, approval_id: str, text: str) -> bool:
-        """An approval's answer is read by `orders.decision`. False if no such request is open."""
+        """An approval's answer is read by `askers.decision`. False if no such request is open."""
         if found := self._open.pop(approval_id, None):
             found[1](text)
         return found is not None
@@ -54,14 +54,14 @@ class Desk:
             self._open.pop(pending.approval_id, None)
 
 
-class DeskAsker:
+class RemoteAsker:
     """An `Asker` for one turn. `task` gives that turn, once it has started."""
 
-    def __init__(self, desk: Desk, task: Callable[[], Task]) -> None:
-        self._desk, self._task = desk, task
+    def __init__(self, requests: OpenRequests, task: Callable[[], Task]) -> None:
+        self._requests, self._task = requests, task
 
     async def approve(self, approval: Approval) -> Decision:
-        return orders.decision(await self._desk.wait(Pending.of(self._task(), approval)))
+        return askers.decision(await self._requests.wait(Pending.of(self._task(), approval)))
 
     async def ask(self, question: Question) -> str:
-        return await self._desk.wait(Pending.of(self._task(), question))
+        return await self._requests.wait(Pending.of(self._task(), question))

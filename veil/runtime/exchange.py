@@ -1,0 +1,84 @@
+"""A conversation with one provider that is kept in memory. Only its cost is stored."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from veil.core.engine import Binding, Brief, Engine
+from veil.core.errors import EngineError, ungrouped
+from veil.core.events import Bound, EngineEvent, Said, Used
+from veil.core.history import History, Reader
+from veil.core.messages import JsonObject, Message, ToolCall, ToolResult
+from veil.core.tools import Verdict
+from veil.store import usage
+from veil.store.database import Database
+from veil.store.usage import Payer
+
+_MOST_STEPS = 3
+"""Without tools. One more is allowed for each tool."""
+
+
+class Exchange:
+    """Implements `Turn`. `answer` gives the result of each call, and nothing else is ever run."""
+
+    def __init__(self, brief: Brief, reader: Reader, answer: Callable[[ToolCall], ToolResult]) -> None:
+        self.brief = brief
+        self.binding: Binding | None = None
+        self._reader, self._view, self._answer = reader, History(reader), answer
+        self._messages: list[Message] = []
+        self._journal: list[JsonObject] = []
+        self._used: list[Used] = []
+
+    async def ask(self, engine: Engine, question: Message, database: Database, payer: Payer) -> list[Message]:
+        """Enters the engine for one run, and returns what followed the question. Raises `EngineError`."""
+        self._add(question)
+        self._used, start = [], len(self._messages)
+        try:
+            with ungrouped():
+                async with engine:
+                    await engine.run(self)
+        finally:
+            for used in self._used:
+                charge = replace(used, steps=0, model=used.model or self._reader.model)
+                await database.run(usage.add, payer, self._reader.provider, charge)
+        return self._messages[start:]
+
+    def history(self) -> Sequence[Message]:
+        return self._view.view(self._messages)
+
+    def unseen(self) -> Sequence[Message]:
+        return [m for m in self.history() if not self.binding or m.seq > self.binding.seen_seq]
+
+    async def journal(self) -> Sequence[JsonObject]:
+        return self._journal
+
+    async def steering(self) -> Sequence[Message]:
+        if sum(used.steps for used in self._used) >= _MOST_STEPS + len(self.brief.tools):
+            without = "" if self.brief.tools else " where it has none"
+            raise EngineError("rejected", f"The model kept calling tools{without}.")
+        return ()
+
+    async def emit(self, *events: EngineEvent) -> None:
+        reader = self._reader
+        for event in events:
+            match event:
+                case Said() if event.parts:
+                    self._add(Message("assistant", event.parts, reader.provider, reader.model, event.opaque))
+                case Bound():
+                    same = self.binding and self.binding.external_id == event.external_id
+                    self._journal = [*(self._journal if same else ()), *event.entries]
+                    self.binding = Binding(event.external_id, len(self._messages), event.state, True)
+                case Used():
+                    self._used.append(event)
+
+    async def call_tool(self, call: ToolCall) -> ToolResult:
+        return await self.observe(call, self._answer(call))
+
+    async def authorize(self, call: ToolCall) -> Verdict:
+        return Verdict(False, call.arguments, (await self.call_tool(call)).text)
+
+    async def observe(self, call: ToolCall, result: ToolResult) -> ToolResult:
+        self._add(Message("tool", (result,)))
+        return result
+
+    def _add(self, message: Message) -> None:
+        self._messages.append(replace(message, seq=len(self._messages) + 1))
