@@ -1,10 +1,13 @@
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from tests.chat.seat import CTRL_C, chat
 from tests.support import configure
+from veil.app import open_runtime
 from veil.cli.chat.commands import COMMANDS
+from veil.core.sessions import SessionInfo
 
 
 async def test_choices_reach_the_model(model):
@@ -54,6 +57,16 @@ async def test_rewind_fork_new_resume_and_compact(model):
         await seat.do("three", "In short.")
         assert "Heard one." not in model.requests[-1]
     assert seat.text.endswith(first)
+
+
+async def test_resume_lists_the_users_sessions_however_many_a_batch_has_added(model):
+    async with open_runtime() as runtime:
+        own = SessionInfo(session_id="", title="Mine", cwd=runtime.place.cwd)
+        for info in [own, *[replace(own, title="An item", origin="batch:1")] * 61]:
+            await runtime.sessions.add(info, [])
+    async with chat() as seat:
+        await seat.do("/resume", "Mine")
+    assert "An item" not in seat.text
 
 
 async def test_mcp_servers_are_listed_and_switched(model):

@@ -161,3 +161,10 @@ def test_a_foreground_team_does_not_import_dbos():
     assert done.stdout == "done\n"
     assert "veil.runtime.queue.background" in done.stderr
     assert "dbos" not in done.stderr
+
+
+async def test_following_a_task_shows_no_other_turn_of_its_session(chain):
+    chain(["1", "2", "3"])
+    async with open_runtime() as runtime, runtime.session() as session:
+        _, second, _ = [await session.run(prompt) for prompt in ("one", "two", "three")]
+        assert [message.text async for message in runtime.queue.follow(second.task_id)] == ["two", "2"]

@@ -75,8 +75,12 @@ def resolve(config: Configuration, name: str, model: str | None = None, effort: 
     return Route(name, model or settings.model, effort or settings.effort, settings, fault)
 
 
-def permission_mode(agent: Agent, options: TurnOptions, first: Route) -> PermissionMode:
-    choices = options.permission_mode, agent.permission_mode, first.settings.permission_mode
+def permission_mode(agent: Agent, options: TurnOptions, first: Route | None) -> PermissionMode:
+    choices = (
+        options.permission_mode,
+        agent.permission_mode,
+        first.settings.permission_mode if first else None,
+    )
     return next(filter(None, choices), agent.permissions.mode or "default")
 
 

@@ -141,8 +141,8 @@ class Chat:
         self.status.usage = _total(await self.runtime.sessions.tree(self.session.id)) if stored else Usage()
 
     async def list_recent(self) -> None:
-        found = await self.runtime.sessions.list(limit=4 * RECENT, cwd=self.runtime.place.cwd)
-        self.recent = [s for s in found if s.session_id != self.session.id and not s.parent_id][:RECENT]
+        found = await self.runtime.sessions.list(RECENT + 1, cwd=self.runtime.place.cwd, top_level=True)
+        self.recent = [s for s in found if s.session_id != self.session.id][:RECENT]
 
     def farewell(self) -> None:
         if self._session is not None and self._session.info.created_at:

@@ -7,7 +7,7 @@ import typer
 from veil.cli.options import Common, Json, grouped, new_app
 from veil.cli.output import err, out, out_json, out_table
 from veil.cli.running import working_folder
-from veil.core.tasks import AgentMode
+from veil.core.tasks import AgentMode, TurnOptions
 from veil.core.wording import one_line
 from veil.runtime import prompt, router
 from veil.settings.agent import Agent
@@ -63,8 +63,8 @@ def show(
     config = _load(common)
     agent = config.agent(name, mode, _warn)
     chain = _chain(config, agent)
-    first = config.settings.providers[chain[0].partition("/")[0]].permission_mode if chain else None
-    permission_mode = agent.permission_mode or first or agent.permissions.mode or "default"
+    first = router.resolve(config, chain[0].partition("/")[0]) if chain else None
+    permission_mode = router.permission_mode(agent, TurnOptions(), first)
     memory = prompt.read_memory(config, agent)
     text = prompt.assemble(config, agent, permission_mode=permission_mode, memory=memory)
     if json:

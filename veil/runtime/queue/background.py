@@ -1,5 +1,6 @@
 """Tasks that run without their caller: queueing, answering and following them."""
 
+import math
 import subprocess
 import sys
 import threading
@@ -102,9 +103,10 @@ class Queue:
         runtime, seq = self._runtime, 0
         while True:
             task = await runtime.tasks.get(task_id)
+            end = math.inf if task.status in ACTIVE else task.updated_at  # its session may have gone on
             for message in await runtime.sessions.messages(task.session_id, seq):
                 seq = message.seq
-                if message.created_at >= task.created_at:
+                if task.created_at <= message.created_at <= end:
                     yield message
             if task.status not in ACTIVE:
                 return
