@@ -21,6 +21,8 @@ from veil.core.messages import JsonObject
 if TYPE_CHECKING:
     from veil.runtime.runtime import Runtime
 
+_RESULT_START = b'{"task_id"'
+
 
 @contextmanager
 def results_to(path: Path | None) -> Iterator[Callable[[JsonObject], bool]]:
@@ -58,7 +60,16 @@ def results_to(path: Path | None) -> Iterator[Callable[[JsonObject], bool]]:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UsageError(f"Another run is writing {path}. Wait for it, or stop it.") from None
+        if regular and not _holds_only_results(path):
+            raise UsageError(f"{path} holds something other than results. Remove it, or name another file.")
         yield put
+
+
+def _holds_only_results(path: Path) -> bool:
+    """Judged by its start, which a kill may have cut anywhere."""
+    with suppress(OSError), path.open("rb") as file:
+        return _RESULT_START.startswith(file.read(len(_RESULT_START)).strip())
+    return False
 
 
 async def report(runtime: "Runtime", batch: Batch, put: Callable[[JsonObject], bool], quiet: bool) -> None:

@@ -1,4 +1,4 @@
-"""A batch file as items: JSON Lines, CSV, or one prompt a line."""
+"""A batch file as items: JSON Lines, a JSON array, CSV, or one prompt a line."""
 
 import json
 import re
@@ -17,6 +17,7 @@ from veil.settings.mistakes import nearest
 MAX_ITEMS = 100_000
 MAX_BYTES = 1 << 30
 _MAX_COLUMNS = 10_000
+_WORKBOOKS = ".xlsx", ".xlsm", ".xls", ".ods", ".numbers"
 _WHOLE_ROW = "prompt", "line", "input"
 """What a template may call a row that has no columns."""
 _JSON_START = re.compile(r'\{\s*("|$)|\[\s*([{"]|$)')
@@ -36,6 +37,8 @@ class BatchFile:
         self._template = Template("{prompt}" if template is None else template)
         self._given = template is not None
         self.warnings: list[str] = []
+        if self._name.lower().endswith(_WORKBOOKS):
+            raise UsageError(f"{self._name}: is a workbook. Save its sheet as CSV, in UTF-8.")
         try:
             self._header = self._find_header()
             self._json = self._header is None and self._is_json()
@@ -83,7 +86,10 @@ class BatchFile:
     def _rows(self) -> Iterator[Row]:
         if self._header is not None:
             return rows.table(self._lines(), self._header)
-        return rows.json_lines(self._lines()) if self._json else rows.plain(self._lines())
+        if not self._json:
+            return rows.plain(self._lines())
+        first = next(rows.plain(self._lines()), None)
+        return (rows.json_array if first and first.input[0] == "[" else rows.json_lines)(self._lines())
 
     def _match_columns(self) -> frozenset[str]:
         """The names in the template that are filled in."""

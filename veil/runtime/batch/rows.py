@@ -1,9 +1,11 @@
-"""The rows of a batch file, in each of its three forms. A fault raises `BadLine`."""
+"""The rows of a batch file, in each of its forms. A fault raises `BadLine`."""
 
 import csv
+import io
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
@@ -13,12 +15,15 @@ from veil.runtime.batch.template import column
 
 MAX_LINE = 1_000_000
 """Characters in a line, or in a cell."""
+MAX_ARRAY = 10_000_000
+"""Characters in a file that is one JSON array."""
 MAX_DEPTH = 64
 _HEADER_WITHIN = 20
 """Lines. A title or a note may stand above the header."""
 _ONE_COLUMN = "\x1f"
 _SEPARATORS = _ONE_COLUMN, ",", ";", "\t", "|"
 _SEPARATOR_HINT = re.compile(r'"?sep=.', re.IGNORECASE)
+_NEXT_ITEM = re.compile(r"[^\s,]")
 
 
 class BadLine(Exception):
@@ -49,6 +54,9 @@ class _Number(float):
         return number
 
 
+_DECODER = json.JSONDecoder(parse_float=_Number.read, parse_constant=_Number.read)
+
+
 def spell(value: Any) -> str:
     """A cell as it goes into a prompt."""
     if isinstance(value, _Number):
@@ -62,23 +70,53 @@ def plain(lines: Iterable[str]) -> Iterator[Row]:
 
 def json_lines(lines: Iterable[str]) -> Iterator[Row]:
     for row in plain(lines):
-        try:
-            value = json.loads(row.input, parse_float=_Number.read, parse_constant=_Number.read)
-            if too_deep(value, MAX_DEPTH):
-                raise RecursionError
-        except RecursionError:
-            raise BadLine(row.line, f"is nested more than {MAX_DEPTH} levels deep.") from None
-        except ValueError as error:
-            cause = (
-                f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-            )
-            raise BadLine(row.line, f"is not JSON ({cause}). Write one whole object on each line.") from None
-        if not isinstance(value, dict | str):
-            raise BadLine(
-                row.line, "is neither an object nor a string. `jq -c '.[]'` makes lines of an array."
-            )
-        cells = [(column(name), cell) for name, cell in value.items()] if isinstance(value, dict) else []
-        yield Row(row.line, value, cells)
+        with _reading_json(row.line, "Write one whole object on each line."):
+            item = _json_row(row.line, _DECODER.decode(row.input))
+        yield item
+
+
+def json_array(lines: Iterable[str]) -> Iterator[Row]:
+    """Unlike the other forms, an array is held whole."""
+    buffer = io.StringIO()
+    for number, line in enumerate(lines, 1):
+        buffer.write(line)
+        if buffer.tell() > MAX_ARRAY:
+            problem = f"an array has at most {MAX_ARRAY:,} characters."
+            raise BadLine(number, f"{problem} `jq -c '.[]'` makes lines of it, which may have more.")
+    text, advice = buffer.getvalue(), "Give one array, or one whole object on each line."
+    with _reading_json(1, advice):
+        _DECODER.decode(text)
+    # The array is valid, so this second pass only finds the line of each item.
+    number, counted, position = 1, 0, text.index("[") + 1
+    while (found := _NEXT_ITEM.search(text, position)) and found[0] != "]":
+        number, counted = number + text.count("\n", counted, found.start()), found.start()
+        with _reading_json(number, advice):
+            value, position = _DECODER.raw_decode(text, counted)
+            item = _json_row(number, value)
+        yield item
+
+
+@contextmanager
+def _reading_json(line: int, advice: str) -> Iterator[None]:
+    """For JSON text that starts on `line`."""
+    try:
+        yield
+    except RecursionError:
+        raise BadLine(line, f"is nested more than {MAX_DEPTH} levels deep.") from None
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg} at column {error.colno}"
+        raise BadLine(line + error.lineno - 1, f"is not JSON ({cause}). {advice}") from None
+    except ValueError as error:
+        raise BadLine(line, f"is not JSON ({error}). {advice}") from None
+
+
+def _json_row(line: int, value: Any) -> Row:
+    if too_deep(value, MAX_DEPTH):
+        raise RecursionError
+    if not isinstance(value, dict | str):
+        raise BadLine(line, "is neither an object nor a string.")
+    cells = [(column(name), cell) for name, cell in value.items()] if isinstance(value, dict) else []
+    return Row(line, value, cells)
 
 
 @dataclass(frozen=True, slots=True)
