@@ -159,3 +159,11 @@ async def test_turns_queue_for_a_slot_and_learn_of_a_limit_there(chain):
         release.set()
     assert done[impatient].status == "interrupted" and len(a.requests) == 1
     assert kinds(done[patient]) == [("b", None)]
+
+
+async def test_a_change_is_announced_once_though_the_first_turn_after_it_fails(chain):
+    chain(["One"], [Fail(400), "Three"])
+    task, _ = await run()
+    await run(session_id=task.session_id, provider="b")
+    task, messages = await run(session_id=task.session_id, provider="b")
+    assert (task.output, notices(messages)) == ("Three", ["b (scripted) goes on."])

@@ -1,6 +1,7 @@
 """Carries a turn along its chain of providers until one of them finishes it."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date, datetime
 
@@ -171,7 +172,7 @@ class Failover:
         turn, news, self._news = self._turn, self._news, []
         messages = turn.ledger.messages
         last = next((message for message in reversed(messages) if message.role == "assistant"), None)
-        changed = last is not None and (last.provider, last.model) != (route.provider, route.model)
+        changed = last is not None and not _has_the_word(route, messages)
         seen = run.binding.seen_seq if run.binding else 0
         fresh = messages if changed or last is None else messages[-1:]
         losses = left_out([message for message in fresh if message.seq > seen], run.reader)
@@ -217,3 +218,12 @@ def _sentence(message: str) -> str:
     text = " ".join(message.split())
     text = text if len(text) <= 400 else text[:400] + "…"
     return text if text.endswith((".", "!", "?", "…")) else text + "."
+
+
+def _has_the_word(route: Route, messages: Sequence[Message]) -> bool:
+    """Whether it spoke last, or was announced last and then stopped before it spoke."""
+    for message in reversed(messages):
+        switch = any(isinstance(part, Notice) and part.kind == "switch" for part in message.parts)
+        if switch or message.role == "assistant":
+            return (message.provider, message.model) == (route.provider, route.model)
+    return False
