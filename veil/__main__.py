@@ -1,5 +1,13 @@
-"""`python -m veil` is the `veil` command."""
+"""Where `veil` and `python -m veil` start."""
 
-from veil.cli.main import main
 
-main()
+def main() -> None:
+    try:
+        from veil.cli.main import main
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    main()
+
+
+if __name__ == "__main__":
+    main()

@@ -57,4 +57,4 @@ def read_image(path: Path) -> Image:
 def read_schema(path: Path | None) -> JsonObject | None:
     from veil.settings.files import read_object
 
-    return None if path is None else read_object(path)
+    return None if path is None else read_object(path, pipe=True)

@@ -56,6 +56,8 @@ class _Commands(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
+            if " " in cmd_name.strip():
+                ctx.fail('A prompt needs a command before it, as in `veil task "Fix the failing test"`.')
             near = get_close_matches(cmd_name, COMMANDS, 1)
             ctx.fail(f"No such command {cmd_name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
         with importing():
@@ -97,9 +99,7 @@ def execute(arguments: list[str]) -> int:
     except typer.Exit as done:
         return done.exit_code
     except typer.TyperException as mistake:
-        where = getattr(mistake, "ctx", None)
-        hint = f" See `{where.command_path if where else 'veil'} --help`."
-        return _fail(UsageError(mistake.format_message() + hint), arguments)
+        return _fail(UsageError(_explain(mistake)), arguments)
     except (KeyboardInterrupt, typer.Abort):
         return _fail(Interrupted(), arguments)
     except BrokenPipeError:  # Typer prints help by itself
@@ -107,6 +107,17 @@ def execute(arguments: list[str]) -> int:
     except VeilError as error:
         return _fail(error, arguments)
     return 0
+
+
+def _explain(mistake: typer.TyperException) -> str:
+    """Typer's message as whole sentences, and where to find help."""
+    where = getattr(mistake, "ctx", None)
+    text = mistake.format_message().replace("Value error, ", "")
+    if not text.endswith((".", "?")):
+        text += "."
+    if "extra argument" in text:
+        text += " Put quotes around a text of several words."
+    return f"{text} See `{where.command_path if where else 'veil'} --help`."
 
 
 def _fail(error: VeilError, arguments: list[str]) -> int:

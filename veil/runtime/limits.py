@@ -9,6 +9,7 @@ import anyio
 from veil.core.errors import BudgetSpent, LimitReached
 from veil.core.events import Sleeping, Used
 from veil.core.tasks import Allowance, TurnOptions
+from veil.core.wording import count
 from veil.runtime.ledger import Ledger
 from veil.settings.models import Budget
 from veil.settings.sections import Limits
@@ -34,9 +35,9 @@ async def sleep_until(ledger: Ledger, until: float, reason: str) -> None:
 
 def _spent(allowance: Allowance, drawn: Drawn) -> str | None:
     if allowance.max_steps is not None and drawn.steps >= allowance.max_steps:
-        return f"{allowance.max_steps:,} steps"
+        return count(allowance.max_steps, "step")
     if allowance.max_tokens is not None and drawn.tokens >= allowance.max_tokens:
-        return f"{allowance.max_tokens:,} tokens"
+        return count(allowance.max_tokens, "token")
     if allowance.max_usd is not None and drawn.cost_usd >= allowance.max_usd:
         return f"${allowance.max_usd:g}"
     return None

@@ -1,5 +1,6 @@
 """Finding agents' folders, and making an `Agent` of their files and the settings."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from veil.core.messages import JsonObject
 from veil.core.tasks import AgentMode
 from veil.settings.agent import Agent
 from veil.settings.definitions import Daemon, Definition, Options
-from veil.settings.files import front_matter, present, read_text, subfolders
+from veil.settings.files import front_matter, misnamed, present, read_text, subfolders
 from veil.settings.layers import Layer, check, merge, read_layer, validate
 from veil.settings.mistakes import Location, explain, nearest, spell, suggest
 from veil.settings.models import Settings
@@ -44,7 +45,10 @@ def names(places: Places) -> list[str]:
 def resolve(places: Places, settings: Settings, name: str, mode: AgentMode, warn: Warn) -> Agent:
     """Later wins: the settings, the user's definition, its mode, the project's definition, its mode."""
     if name not in (known := names(places)):
-        raise NotFound(f"There is no agent {name!r}. {suggest(name, known)}")
+        hint = " ".join(_unread(places, name)) or suggest(name, known)
+        raise NotFound(f"There is no agent {name!r}. {hint}")
+    for hint in _unread(places, name):
+        warn(hint)
     description, prompt = (_DEFAULT_DESCRIPTION, _DEFAULT_PROMPT) if name == DEFAULT else ("", "")
     layers = [_inherited(settings)]
     additions = []
@@ -93,6 +97,17 @@ def _folders(places: Places) -> Iterator[tuple[Path, bool]]:
         for folder in subfolders(parent / "agents") if parent else ():
             if present(folder / "AGENT.md") or present(folder / "agent.json"):
                 yield folder, trusted
+
+
+def _unread(places: Places, name: str) -> Iterator[str]:
+    """What to do about files that look meant for this agent, but have the wrong name or place."""
+    for parent in filter(None, (places.home, places.project_folder)):
+        folder = parent / "agents" / name
+        for path in (folder / "AGENT.md", folder / "agent.json"):
+            if hint := misnamed(path):
+                yield hint
+            elif os.path.lexists(loose := f"{folder}{path.suffix}") and not os.path.lexists(path):
+                yield f"{loose} is not read. Move it to {path}."
 
 
 def _inherited(settings: Settings) -> Layer:

@@ -1,8 +1,10 @@
 """Reading the files that people write: JSON with comments, and Markdown with front matter."""
 
 import json
+import os
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -47,10 +49,25 @@ def subfolders(folder: Path) -> list[Path]:
         raise SettingsError(f"{folder}: cannot be read: {error.strerror}.") from None
 
 
-def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """The text with no BOM, and with \\n for its line ends."""
+def misnamed(path: Path) -> str | None:
+    """If `path` is absent and a file beside it has nearly its name, what to tell the user."""
+    if os.path.lexists(path):
+        return None
+    near = re.compile(rf"{re.escape(path.stem)}s?{re.escape(path.suffix)}(c|\.txt)?", re.IGNORECASE)
+    with suppress(OSError):
+        for other in path.parent.iterdir():
+            if near.fullmatch(other.name):
+                return f"{other} is not read. Rename it to {path.name}."
+    return None
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES, *, pipe: bool = False) -> str:
+    """The text with no BOM, and with \\n for its line ends.
+
+    `pipe` is for a file that the user names and that is read only once: any other pipe could hang Veil.
+    """
     try:
-        if not path.is_file():
+        if not (path.is_file() or (pipe and path.is_fifo())):
             raise SettingsError(f"{path}: {'is not a file' if path.exists() else 'no such file'}.")
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -64,9 +81,9 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         raise SettingsError(f"{path}, line {line}: is not UTF-8. Save the file as UTF-8.") from None
 
 
-def read_object(path: Path) -> JsonObject:
+def read_object(path: Path, *, pipe: bool = False) -> JsonObject:
     """A JSON object, in which comments and trailing commas are allowed, and a repeated key is not."""
-    text = read_text(path, MAX_JSON_BYTES)
+    text = read_text(path, MAX_JSON_BYTES, pipe=pipe)
     nested = SettingsError(f"{path}: is nested more than {MAX_DEPTH} levels deep.")
     if not text.strip():
         raise SettingsError(f"{path}: is empty. Write {{}} in it, or remove it.")

@@ -12,7 +12,7 @@ from veil.core.redaction import Redactor
 from veil.core.tasks import AgentMode
 from veil.settings import agents, keys, skills, variables
 from veil.settings.agent import Agent
-from veil.settings.files import present
+from veil.settings.files import misnamed, present
 from veil.settings.layers import Layer, blame, check, merge, read_layer, validate
 from veil.settings.mistakes import Location, report, suggest
 from veil.settings.models import Settings
@@ -105,6 +105,7 @@ def load(cwd: Path, *, settings_file: Path | None = None, trust: bool = False) -
     settings = validate(Settings, layers)
     for path, wanted in agents.withheld(places, settings):
         withheld += [f"{path.relative_to(project)}: {key}" for key in wanted]
+    warnings.extend(filter(None, map(misnamed, _candidates(places))))
     skills.discover(places, warnings.append)
     config = Configuration(
         **asdict(places),
@@ -117,12 +118,16 @@ def load(cwd: Path, *, settings_file: Path | None = None, trust: bool = False) -
     return config
 
 
-def _files(places: Places, settings_file: Path | None) -> dict[Path, bool]:
-    """The files to read, each with whether it is trusted."""
+def _candidates(places: Places) -> dict[Path, bool]:
     candidates = {places.home / "settings.json": True}
     if folder := places.project_folder:
         candidates |= {folder / name: places.trusted for name in ("settings.json", "settings.local.json")}
-    files = {path: trusted for path, trusted in candidates.items() if present(path)}
+    return candidates
+
+
+def _files(places: Places, settings_file: Path | None) -> dict[Path, bool]:
+    """The files to read, each with whether it is trusted."""
+    files = {path: trusted for path, trusted in _candidates(places).items() if present(path)}
     if settings_file is not None:
         named = absolute(settings_file)
         files = {path: trusted for path, trusted in files.items() if absolute(path) != named} | {named: True}

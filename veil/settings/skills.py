@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from veil.core.errors import SettingsError
-from veil.settings.files import front_matter, present, read_text, subfolders
+from veil.settings.files import front_matter, misnamed, present, read_text, subfolders
 from veil.settings.places import Places
 
 MAX_DESCRIPTION = 1024
@@ -32,6 +32,8 @@ def discover(config: Places, warn: Callable[[str], None] = lambda _: None) -> di
         path = folder / "SKILL.md"
         try:
             if not present(path):
+                if hint := misnamed(path):
+                    warn(hint)
                 continue
             fields, body = front_matter(read_text(config.for_model(path)))
         except SettingsError as error:

@@ -11,7 +11,6 @@ from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select,
 
 from veil.core.batches import Batch
 from veil.core.encoding import dumps
-from veil.core.errors import NotFound
 from veil.core.sessions import SessionInfo, new_id
 from veil.core.tasks import Order, Status, Task
 from veil.store import leases, tasks, usage
@@ -135,10 +134,7 @@ def listed(
 
 def get(connection: Connection, batch_id: str, me: Holder) -> Batch:
     """Raises `NotFound`."""
-    try:
-        batch_id = resolve(connection, batches.c.batch_id, batch_id)
-    except NotFound:
-        raise NotFound(f"No single batch goes by {batch_id!r}. `veil batches list` shows them.") from None
+    batch_id = resolve(connection, batches.c.batch_id, batch_id)
     row = connection.execute(select(batches).filter_by(batch_id=batch_id)).one()
     return _build(connection, row, leases.living(connection, me))
 

@@ -11,6 +11,9 @@ from veil.core.errors import NotFound
 
 Statement = Select[*tuple[Any, ...]] | Update | Delete
 
+_WITH_IDS = {"session": "sessions", "task": "tasks", "batch": "batches"}
+"""The tables whose ids users type. They all look alike."""
+
 
 def where(
     connection: Connection, statement: Statement, values: Mapping[str, object] = {}, /, **equal: object
@@ -46,12 +49,19 @@ def storable(text: str) -> str:
 def resolve(connection: Connection, column: Column[str], typed: str) -> str:
     """The id that the user means, who may have typed only its start. Raises `NotFound`."""
     start = storable(typed).strip().lower()
-    near = column.between(start, start + "z" * 32) if len(start) >= 4 else column == start
-    nearest = connection.scalars(select(column).where(near).order_by(column).limit(2))
-    found = [id for id in nearest if id.startswith(start)]
-    noun = column.table.name.removesuffix("s")
+    found, noun = _starting(connection, column, start), column.name.removesuffix("_id")
     if not found:
-        raise NotFound(f"There is no {noun} {typed!r}. `veil {noun}s list` shows them.")
+        hint = f"`veil {column.table.name} list` shows them."
+        for other, table in _WITH_IDS.items():
+            if _starting(connection, column.table.metadata.tables[table].c[f"{other}_id"], start):
+                hint = f"That is the id of a {other}: see `veil {table} show {start}`."
+        raise NotFound(f"There is no {noun} {typed!r}. {hint}")
     if len(found) > 1 and found[0] != start:
         raise NotFound(f"More than one {noun} starts with {typed!r}. Give more of the id.")
     return found[0]
+
+
+def _starting(connection: Connection, column: Column[str], start: str) -> list[str]:
+    near = column.between(start, start + "z" * 32) if len(start) >= 4 else column == start
+    nearest = connection.scalars(select(column).where(near).order_by(column).limit(2))
+    return [id for id in nearest if id.startswith(start)]

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 app = new_app()
 
+_SUBCOMMANDS_OF_TASKS = "list", "show", "follow", "resume", "cancel", "respond"
+"""`veil task list` is one letter from a report, and would set an agent to work."""
+
 
 @app.command()
 @grouped
@@ -46,6 +49,8 @@ def task(
     Nobody is asked: a call that needs approval is denied. Exit status: 0 completed, 1 failed,
     2 bad usage or settings, 3 stopped by a limit, 130 interrupted.
     """
+    if prompt in _SUBCOMMANDS_OF_TASKS:
+        raise UsageError(f"Did you mean `veil tasks {prompt}`? To send that word as a prompt, pipe it in.")
     images = read_images(image or ())
     options = choices.options(read_schema(format.output_schema))
     resumes = conversation.session or conversation.latest
