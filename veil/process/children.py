@@ -49,10 +49,9 @@ class Children:
         Leaving the block ends it and all that it started: SIGTERM, then SIGKILL after `grace` seconds.
         Raises `OSError` if it cannot start.
         """
-        self._tell(0)
         value = f"{next(self._numbers)};"
         mark = f"{self._variable}={value}".encode()
-        with anyio.CancelScope(shield=True):
+        with self._starting(), anyio.CancelScope(shield=True):
             process = await anyio.open_process(
                 argv,
                 cwd=cwd,
@@ -62,13 +61,13 @@ class Children:
                 stderr=stderr,
                 start_new_session=True,
             )
-        self._tell(process.pid)
+            self._tell(f"started {process.pid}")
         try:
             yield process
         finally:
             with anyio.CancelScope(shield=True):
                 await _stop(process, mark, grace)
-            self._tell(-process.pid)
+            self._tell(f"gone {process.pid}")
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -96,7 +95,15 @@ class Children:
         if self._reaper is not None:
             self._reaper.communicate()
 
-    def _tell(self, pid: int) -> None:
+    @contextmanager
+    def _starting(self) -> Iterator[None]:
+        self._tell("starting +1")
+        try:
+            yield
+        finally:
+            self._tell("starting -1")
+
+    def _tell(self, news: str) -> None:
         if self._reaper is None:
             # It shares the presence lock, so nobody takes a session over while its tools still run.
             self._reaper = subprocess.Popen(
@@ -110,9 +117,9 @@ class Children:
                 pass_fds=[self._presence.descriptor],
                 start_new_session=True,
             )
-        if pid and self._reaper.stdin is not None:
+        if self._reaper.stdin is not None:
             with suppress(BrokenPipeError):
-                self._reaper.stdin.write(b"%d\n" % pid)
+                self._reaper.stdin.write(f"{news}\n".encode())
 
 
 async def exited(process: Process) -> int:

@@ -12,7 +12,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,9 +25,19 @@ def _is_ours(process: Path, leaders: Collection[int], mark: bytes) -> bool:
         return False
 
 
+def _processes() -> Iterator[Path]:
+    """Also those that start meanwhile, since a process can fork and end between being listed and read."""
+    listed: set[Path] = set()
+    for _ in range(20):
+        if not (new := set(Path("/proc").glob("[0-9]*")) - listed):
+            return
+        listed |= new
+        yield from new
+
+
 def send(number: signal.Signals, leaders: Collection[int], mark: bytes) -> bool:
     """Signal these children and their descendants. Returns whether any was seen to be alive."""
-    found = [int(path.name) for path in Path("/proc").glob("[0-9]*") if _is_ours(path, leaders, mark)]
+    found = [int(path.name) for path in _processes() if _is_ours(path, leaders, mark)]
     for target in found if sys.platform == "linux" else [-leader for leader in leaders]:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(target, number)
@@ -58,10 +68,20 @@ def sweep(folder: Path) -> None:
 
 def main(mark: str, folder: str) -> None:
     leaders: set[int] = set()
-    for line in sys.stdin:  # a pid that has started, or minus one that is gone; ends when Veil does
-        pid = int(line)
-        (leaders.add if pid > 0 else leaders.discard)(abs(pid))
+    starting = 0
+    for line in sys.stdin:  # it ends when Veil does
+        match line.split():
+            case ["starting", change]:
+                starting += int(change)
+            case ["started", pid]:
+                leaders.add(int(pid))
+            case ["gone", pid]:
+                leaders.discard(int(pid))
     kill(leaders, mark.encode())
+    # A child whose pid never came has only its mark, which cannot be read in the middle of an exec.
+    for _ in range(5 if starting else 0):
+        time.sleep(0.1)
+        kill(leaders, mark.encode())
     sweep(Path(folder))
 
 
