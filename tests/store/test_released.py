@@ -69,7 +69,7 @@ async def test_its_work_goes_on(release, home, project):
 
 
 def test_its_export_is_imported(release):
-    exported = json.loads((release / "export.json").read_text())["session"]
-    veil_json("sessions", "delete", exported["session_id"])
+    exported = json.loads((release / "export.json").read_text())
+    veil_json("sessions", "delete", exported["session"]["session_id"])
     imported = veil_json("sessions", "import", release / "export.json")
     assert holds(veil_json("sessions", "show", imported["session_id"])["messages"], exported["messages"])
