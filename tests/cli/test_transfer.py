@@ -12,8 +12,8 @@ from tests.cli.samples import PNG
 from tests.support import configure
 from veil.core.messages import Message, Notice, Reasoning, Text, ToolCall, ToolResult
 from veil.core.usage import Spend
-from veil.runtime import portable
-from veil.runtime.archive import SessionRecord
+from veil.runtime.records import portable
+from veil.runtime.records.archive import SessionRecord
 from veil.settings.providers import ClaudeProvider
 from veil.testing import Call, Think, script
 from veil_engines import child

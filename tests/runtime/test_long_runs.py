@@ -10,7 +10,7 @@ from veil.core.errors import LimitReached
 from veil.core.events import Sleeping
 from veil.core.messages import Summary, ToolCall, ToolResult
 from veil.core.tasks import TurnOptions
-from veil.runtime.nudges import FAILURES, REPEATS, Progress
+from veil.runtime.turns.nudges import FAILURES, REPEATS, Progress
 from veil.testing import ENGINES, Call, End, Fail
 
 DOLLAR_A_STEP = {"prices": {"input": 0, "output": 100_000}}

@@ -8,7 +8,7 @@ import pytest
 from tests.core.histories import PIXEL
 from tests.server.running import served, state
 from veil.app import open_runtime
-from veil.runtime import remote
+from veil.runtime.serving import remote
 from veil.testing import Call, End, Fail, Pause
 
 

@@ -8,7 +8,7 @@ import anyio
 from tests.server.running import TOKEN, served, state
 from veil.app import open_runtime
 from veil.core.events import Recorded, TextDelta
-from veil.runtime.following import BACKLOG, State, follow
+from veil.runtime.serving.following import BACKLOG, State, follow
 from veil.testing import Call, Pause
 
 LOOK = Call("list_dir")

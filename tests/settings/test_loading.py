@@ -282,7 +282,8 @@ def test_loading_imports_nothing_heavy(home, write):
     write(home / ".veil/settings.json", {"providers": {"api": API}})
     program = """
 import json, pathlib, sys
-from veil.runtime import prompt, structured
+from veil.runtime.context import prompt
+from veil.runtime.turns import structured
 from veil.settings.loading import load
 config = load(pathlib.Path())
 prompt.assemble(config, config.agent())

@@ -11,7 +11,7 @@ from jsonschema import Draft202012Validator
 
 from veil.core.errors import UsageError
 from veil.core.strict import StrictSchemaError, check_strict, to_strict
-from veil.runtime.structured import Answer
+from veil.runtime.turns.structured import Answer
 
 TEXT, NUMBER, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
 

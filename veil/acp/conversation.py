@@ -17,7 +17,7 @@ from veil.core.messages import Image
 from veil.core.tasks import PermissionMode, Task, TurnOptions
 from veil.core.wording import MODES
 from veil.runtime import router
-from veil.runtime.roster import Roster
+from veil.runtime.records.roster import Roster
 from veil.runtime.session import Session
 from veil.settings.mistakes import suggest
 

@@ -16,8 +16,8 @@ from veil.core.errors import NotFound, UsageError
 from veil.core.wording import count, one_line, printable
 
 if TYPE_CHECKING:
-    from veil.runtime.importing import Importable, Imported
-    from veil.runtime.portable import Export
+    from veil.runtime.records.importing import Importable, Imported
+    from veil.runtime.records.portable import Export
     from veil.runtime.runtime import Runtime
 
 SessionId = Annotated[str, typer.Argument(metavar="ID", help="A session's id, or four or more of its start.")]
@@ -41,7 +41,7 @@ def export(
     if json and format not in (None, "json"):
         raise UsageError("Give --json or --format markdown, not both.")
     record = run(common, lambda runtime: runtime.sessions.record(id))
-    from veil.runtime import portable
+    from veil.runtime.records import portable
 
     by_name = format is None and output is not None and output.suffix.lower() == ".json"
     as_json = json or format == "json" or by_name
@@ -91,7 +91,7 @@ def bring_in(
 
     With no argument, list the sessions that can be imported.
     """
-    from veil.runtime.importing import Importer, pick
+    from veil.runtime.records.importing import Importer, pick
 
     if names and everything:
         raise UsageError("Name what to import, or give --all, not both.")
@@ -123,7 +123,7 @@ def _is_file(name: str) -> bool:
 
 
 def _read(name: str) -> "Export":
-    from veil.runtime.portable import MAX_BYTES, read_export
+    from veil.runtime.records.portable import MAX_BYTES, read_export
 
     try:
         with os.fdopen(0, "rb", closefd=False) if name == "-" else Path(name).open("rb") as file:

@@ -11,8 +11,8 @@ from veil.core.messages import JsonObject
 from veil.core.tasks import PermissionMode, Task, TurnOptions
 from veil.mcp_server import bounds, waiting
 from veil.mcp_server.jobs import Job, Jobs
-from veil.runtime import catalog
-from veil.runtime.catalog import ListedAgent
+from veil.runtime.serving import catalog
+from veil.runtime.serving.catalog import ListedAgent
 from veil.tools.function import Arguments
 
 WAIT = 30

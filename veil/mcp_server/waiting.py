@@ -12,7 +12,7 @@ from veil.core.messages import Message, Notice, ToolCall
 from veil.core.tasks import Task
 from veil.core.wording import call_line, one_line
 from veil.mcp_server.jobs import Jobs
-from veil.runtime.following import follow
+from veil.runtime.serving.following import follow
 
 Report = Callable[[float, None, str], Awaitable[None]]
 """Takes a number that grows, no total, and a line."""

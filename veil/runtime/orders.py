@@ -9,7 +9,7 @@ from veil.core.sessions import SessionInfo, new_id
 from veil.core.tasks import Order, Task, TurnOptions
 from veil.gate.policy import Policy
 from veil.runtime import router
-from veil.runtime.structured import Answer
+from veil.runtime.turns.structured import Answer
 from veil.settings.loading import Configuration
 from veil.settings.places import branch_of, worktree_of
 

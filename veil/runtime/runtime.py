@@ -18,17 +18,17 @@ from veil.core.tasks import AgentMode, Failure, Place, Task, TurnOptions
 from veil.core.tools import Tool
 from veil.core.usage import Spend
 from veil.runtime import providers
-from veil.runtime.archive import Archive
 from veil.runtime.batch.batches import Batches
-from veil.runtime.equipment import Equipment
+from veil.runtime.context.ledger import Ledger
 from veil.runtime.host import Host
-from veil.runtime.ledger import Ledger
-from veil.runtime.limits import check_allowances
 from veil.runtime.providers import ProviderStatus
 from veil.runtime.queue.background import Queue
-from veil.runtime.roster import Roster
+from veil.runtime.records.archive import Archive
+from veil.runtime.records.roster import Roster
 from veil.runtime.session import Session
 from veil.runtime.team.crew import Crew
+from veil.runtime.turns.equipment import Equipment
+from veil.runtime.turns.limits import check_allowances
 from veil.runtime.worktrees import Worktrees
 from veil.settings.loading import Configuration, load
 from veil.store import cooldowns, usage

@@ -15,15 +15,15 @@ from veil.core.sessions import SessionInfo
 from veil.core.tasks import Order, Place, Task, TurnOptions
 from veil.core.transcript import quote
 from veil.runtime import askers, orders, router
-from veil.runtime.aside import ask_aside
-from veil.runtime.compaction import reader_for
-from veil.runtime.conduct import Opening
-from veil.runtime.equipment import Equipment
+from veil.runtime.context.aside import ask_aside
+from veil.runtime.context.compaction import reader_for
+from veil.runtime.context.ledger import Ledger, Write
 from veil.runtime.host import Host
-from veil.runtime.ledger import Ledger, Write
-from veil.runtime.lifecycle import Stopper, take_turn
 from veil.runtime.router import Route
-from veil.runtime.turn import TurnState
+from veil.runtime.turns.conduct import Opening
+from veil.runtime.turns.equipment import Equipment
+from veil.runtime.turns.lifecycle import Stopper, take_turn
+from veil.runtime.turns.turn import TurnState
 from veil.settings.loading import Configuration
 from veil.settings.sections import McpServer
 from veil.store import bindings, sessions, tasks, usage

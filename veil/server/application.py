@@ -7,8 +7,8 @@ from fastapi import APIRouter, FastAPI, HTTPException, Response, Security
 from fastapi.security import HTTPBearer
 from starlette.types import ASGIApp
 
-from veil.runtime.remote import Remote
 from veil.runtime.runtime import Runtime
+from veil.runtime.serving.remote import Remote
 from veil.server.guard import Guard
 from veil.server.replies import PROBLEMS, report_failures
 from veil.server.routes import batches, messages, sessions, setup, tasks

@@ -10,8 +10,8 @@ from starlette.types import Receive, Scope, Send
 from veil.core.encoding import dumps
 from veil.core.errors import StoreError
 from veil.core.events import Recorded
-from veil.runtime.following import News, Reset, follow
 from veil.runtime.runtime import Runtime
+from veil.runtime.serving.following import News, Reset, follow
 from veil.server import markdown
 
 MAX_STREAMS = 100

@@ -11,8 +11,8 @@ import anyio
 import uvicorn
 
 from veil.core.errors import UsageError, VeilError
-from veil.runtime.remote import IDLE_SECONDS, open_remote
 from veil.runtime.runtime import Runtime
+from veil.runtime.serving.remote import IDLE_SECONDS, open_remote
 from veil.server.application import application
 
 

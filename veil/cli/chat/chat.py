@@ -18,7 +18,7 @@ from veil.core.sessions import SessionInfo
 from veil.core.tasks import Task, TurnOptions
 from veil.core.usage import Usage
 from veil.runtime import router
-from veil.runtime.archive import Branch
+from veil.runtime.records.archive import Branch
 from veil.runtime.runtime import Runtime
 from veil.runtime.session import Session
 from veil.tools.todos import Todo

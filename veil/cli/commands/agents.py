@@ -9,7 +9,8 @@ from veil.cli.output import err, out, out_json, out_table
 from veil.cli.running import working_folder
 from veil.core.tasks import AgentMode, TurnOptions
 from veil.core.wording import one_line
-from veil.runtime import prompt, router
+from veil.runtime import router
+from veil.runtime.context import prompt
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration, load
 

@@ -18,7 +18,7 @@ from veil.core.sessions import new_id
 from veil.core.tasks import Order, Task, TurnOptions
 from veil.runtime import orders
 from veil.runtime.queue import names
-from veil.runtime.roster import ACTIVE
+from veil.runtime.records.roster import ACTIVE
 from veil.store import tasks, waits, workers
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from veil.core.tasks import AgentMode, Authority, Order, Task, TurnOptions
 from veil.core.tools import ToolContext
 from veil.runtime import orders, router
 from veil.runtime.team.waiting import Waiting
-from veil.runtime.turn import TurnState
+from veil.runtime.turns.turn import TurnState
 from veil.settings.loading import Configuration
 from veil.store import sessions, tasks
 

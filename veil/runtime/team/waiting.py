@@ -15,7 +15,7 @@ from veil.core.tasks import Failure, Task
 from veil.core.tools import ToolContext
 from veil.runtime.askers import Postponing
 from veil.runtime.team.relay import Relay
-from veil.runtime.turn import TurnState
+from veil.runtime.turns.turn import TurnState
 from veil.store import waits
 
 if TYPE_CHECKING:

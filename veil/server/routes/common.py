@@ -6,8 +6,8 @@ from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request
 
-from veil.runtime.remote import Remote
 from veil.runtime.runtime import Runtime
+from veil.runtime.serving.remote import Remote
 from veil.server.bodies import MAX_SEQ
 from veil.server.replies import Json
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 
 from veil.core.sessions import Match, SessionInfo
 from veil.core.tasks import Status
-from veil.runtime.archive import Branch, SessionRecord
+from veil.runtime.records.archive import Branch, SessionRecord
 from veil.server.bodies import Forking, NewSession, Renaming, Rewinding
 from veil.server.replies import Json
 from veil.server.routes.common import Id, ThePage, TheRemote, TheRuntime

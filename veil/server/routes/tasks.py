@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 
 from veil.core.tasks import Task
-from veil.runtime.pending import Pending
+from veil.runtime.serving.pending import Pending
 from veil.server.bodies import Answer, NewTask, Options
 from veil.server.replies import Json
 from veil.server.routes.common import Id, ThePage, TheRemote, TheRuntime

@@ -12,9 +12,9 @@ from veil.core.events import ToolFinished
 from veil.core.history import UNKNOWN_OUTCOME, unanswered
 from veil.core.messages import Message, ToolCall, ToolResult, user_message
 from veil.core.tasks import Failure, Status
-from veil.runtime.calls import Calls
-from veil.runtime.failover import ChainExhausted, Failover
-from veil.runtime.turn import TurnState
+from veil.runtime.turns.calls import Calls
+from veil.runtime.turns.failover import ChainExhausted, Failover
+from veil.runtime.turns.turn import TurnState
 from veil.store import tasks
 
 SCHEMA_RETRIES = 2

@@ -12,10 +12,10 @@ from veil.core.events import Bound, EngineEvent, ReasoningDelta, Said, TextDelta
 from veil.core.fitting import CHARACTERS_PER_TOKEN, tokens
 from veil.core.messages import JsonObject, Message, Notice, Text, ToolCall, ToolResult
 from veil.core.tools import Verdict
-from veil.runtime.calls import Calls
-from veil.runtime.compaction import reader_for
+from veil.runtime.context.compaction import reader_for
 from veil.runtime.router import Route
-from veil.runtime.turn import TurnState
+from veil.runtime.turns.calls import Calls
+from veil.runtime.turns.turn import TurnState
 from veil.store import bindings, tasks, usage
 
 

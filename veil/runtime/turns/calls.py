@@ -14,7 +14,7 @@ from veil.core.events import ToolFinished, ToolStarted
 from veil.core.messages import Message, ToolCall, ToolResult
 from veil.core.tasks import Denial
 from veil.core.tools import Tool, Verdict
-from veil.runtime.turn import TurnState
+from veil.runtime.turns.turn import TurnState
 
 _CUT_SHORT = (
     "This call was interrupted while it ran. It may have had some effect, so check before repeating it."

@@ -13,7 +13,7 @@ from veil.core.errors import EngineError, NotFound, VeilError, ungrouped
 from veil.core.messages import Image, Message, Part, ToolCall, ToolResult
 from veil.core.sessions import SessionInfo
 from veil.runtime import router
-from veil.runtime.portable import Export
+from veil.runtime.records.portable import Export
 from veil.runtime.router import Route
 from veil.runtime.runtime import Runtime
 from veil.settings.providers import ClaudeProvider, CodexProvider

@@ -15,7 +15,7 @@ from veil.core.errors import UsageError
 from veil.core.markdown import code, fenced
 from veil.core.messages import Image, Message, Notice, Part, Reasoning, Summary, Text, ToolCall, ToolResult
 from veil.core.sessions import SessionInfo
-from veil.runtime.archive import SessionRecord
+from veil.runtime.records.archive import SessionRecord
 from veil.tools.images import media_type
 
 FORMAT, VERSION = "veil-session", 1

@@ -14,10 +14,10 @@ from veil.core.history import left_out
 from veil.core.messages import Message, Notice
 from veil.core.tasks import Attempt, Failure
 from veil.runtime import router
-from veil.runtime.attempt import Run, ToolsChanged
-from veil.runtime.limits import sleep_until
 from veil.runtime.router import Route
-from veil.runtime.turn import TurnState
+from veil.runtime.turns.attempt import Run, ToolsChanged
+from veil.runtime.turns.limits import sleep_until
+from veil.runtime.turns.turn import TurnState
 from veil.store import bindings, cooldowns
 from veil.store.cooldowns import Cooldown
 

@@ -13,8 +13,8 @@ from veil.core.errors import NotFound, SessionBusy, UsageError, VeilError
 from veil.core.events import Event, TurnStarted
 from veil.core.messages import Image
 from veil.core.tasks import Task, TurnOptions
-from veil.runtime.pending import OpenRequests, Pending, RemoteAsker
 from veil.runtime.runtime import Runtime
+from veil.runtime.serving.pending import OpenRequests, Pending, RemoteAsker
 from veil.runtime.session import Session
 from veil.store import waits
 

@@ -12,16 +12,16 @@ from veil.core.tasks import Order, PermissionMode, Task
 from veil.core.tools import ToolSpec
 from veil.gate.hooks import Hooks
 from veil.gate.pipeline import Gate
-from veil.runtime.compaction import Compactor
+from veil.runtime.context.compaction import Compactor
+from veil.runtime.context.ledger import Ledger, Write
 from veil.runtime.host import Host
-from veil.runtime.ledger import Ledger, Write
-from veil.runtime.limits import Meter
-from veil.runtime.nudges import Progress
 from veil.runtime.router import Route
 from veil.runtime.slots import Slot
-from veil.runtime.steering import Steering
-from veil.runtime.structured import Answer
-from veil.runtime.warm import WarmEngines
+from veil.runtime.turns.limits import Meter
+from veil.runtime.turns.nudges import Progress
+from veil.runtime.turns.steering import Steering
+from veil.runtime.turns.structured import Answer
+from veil.runtime.turns.warm import WarmEngines
 from veil.settings.agent import Agent
 from veil.store import tasks
 from veil.store.usage import Payer

@@ -10,16 +10,17 @@ from veil.core.tools import Tool, ToolContext
 from veil.gate.hooks import TOOL_EVENTS, Hooks
 from veil.gate.pipeline import Gate
 from veil.gate.policy import Policy
-from veil.runtime import prompt, router
-from veil.runtime.compaction import Compactor
+from veil.runtime import router
+from veil.runtime.context import prompt
+from veil.runtime.context.compaction import Compactor
+from veil.runtime.context.ledger import Ledger
 from veil.runtime.host import Host
-from veil.runtime.ledger import Ledger
-from veil.runtime.limits import Meter, own_allowance
-from veil.runtime.nudges import Progress
-from veil.runtime.steering import Steering
-from veil.runtime.structured import Answer
-from veil.runtime.turn import TurnState
-from veil.runtime.warm import WarmEngines
+from veil.runtime.turns.limits import Meter, own_allowance
+from veil.runtime.turns.nudges import Progress
+from veil.runtime.turns.steering import Steering
+from veil.runtime.turns.structured import Answer
+from veil.runtime.turns.turn import TurnState
+from veil.runtime.turns.warm import WarmEngines
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration
 from veil.settings.sections import HookEvent, HookGroup, McpServer

@@ -1,0 +1,1 @@
+"""Stored sessions and tasks, read and changed without running a turn."""
