@@ -1,8 +1,11 @@
+import asyncio
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
+import anyio
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.config import Config
@@ -108,3 +111,42 @@ async def test_after_a_whole_wait_for_a_lock_the_next_writes_wait_briefly(home, 
         assert await database.run(patience) == 1000
         monkeypatch.setattr("veil.store.database.BUSY_SECONDS", 0)  # the moment has passed
         assert await database.run(patience) == 0
+
+
+async def test_a_quick_write_that_meets_a_lock_waits_off_the_loop_and_keeps_its_place(home):
+    def add(connection, name):
+        sessions.create(connection, SessionInfo(session_id=name, cwd="/"))
+        done.append((name, threading.current_thread() is threading.main_thread()))
+
+    done = []
+    async with open_runtime() as runtime:
+        database = runtime.host.database
+        await runtime.sessions.list()
+        with closing(sqlite3.connect(home / ".veil" / "veil.db")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            async with anyio.create_task_group() as group:
+                group.start_soon(database.quick, add, "first")
+                group.start_soon(database.quick, add, "second")
+                await anyio.wait_all_tasks_blocked()
+                assert done == []
+                other.rollback()
+        assert done == [("first", False), ("second", True)]
+        assert len(await runtime.sessions.list()) == 2
+
+
+async def test_a_quick_query_never_shares_the_connection_with_one_whose_caller_is_gone(home):
+    def slow(connection):
+        began.set()
+        may_end.wait(30)
+        done.append("slow")
+
+    began, may_end, done = threading.Event(), threading.Event(), []
+    async with open_runtime() as runtime:
+        database = runtime.host.database
+        caller = asyncio.create_task(database.run(slow))
+        await anyio.to_thread.run_sync(began.wait)
+        caller.cancel()
+        await asyncio.wait([caller])
+        asyncio.get_running_loop().call_soon(may_end.set)
+        await database.quick(lambda connection: done.append("quick"))
+    assert done == ["slow", "quick"]

@@ -93,7 +93,7 @@ class Host:
         try:
             await self.join()
             deadline = anyio.current_time() + _DYING_SECONDS
-            while not await self.database.run(leases.acquire, session_id, self.holder):
+            while not await self.database.quick(leases.acquire, session_id, self.holder):
                 if anyio.current_time() > deadline:
                     raise busy
                 await anyio.sleep(0.02)
@@ -105,7 +105,7 @@ class Host:
     async def _release(self, session_id: str) -> None:
         self._unreleased.discard(session_id)
         try:
-            await self.database.run(leases.release, session_id, self.holder)
+            await self.database.quick(leases.release, session_id, self.holder)
         except StoreError:
             self._unreleased.add(session_id)
 
@@ -127,7 +127,7 @@ class Host:
             if not (doorbells := dict(self.doorbells)):
                 continue
             with suppress(StoreError):  # the turns meet the same fault, and report it
-                stops, mail = await self.database.run(news, list(doorbells))
+                stops, mail = await self.database.quick(news, list(doorbells))
                 for session_id, doorbell in doorbells.items():
                     if doorbell.task_id in stops:
                         doorbell.stop(stops[doorbell.task_id])

@@ -122,13 +122,13 @@ class Session:
         """
         database = self._host.database
         async with self._stoppable() as stopped, self._host.lease(self.id):
-            task = await database.run(tasks.get, task_id, self._host.holder)
+            task = await database.quick(tasks.get, task_id, self._host.holder)
             if task.status == "completed" or (
                 if_due and task.status not in ("queued", "running", "interrupted")
             ):
                 return task
             await self.refresh()
-            order, started = await database.run(tasks.order, task.task_id)
+            order, started = await database.quick(tasks.order, task.task_id)
             if started and self.info.task_id != task.task_id:
                 raise UsageError(f"The session has moved on since that task. Go on with --session {self.id}.")
             order = replace(order, options=orders.overridden(order.options, options or TurnOptions()))
@@ -210,7 +210,7 @@ class Session:
     async def save(self) -> None:
         """Store a new session now. Otherwise its first turn does."""
         if not self._stored:
-            self._ledger.info = await self._host.database.run(sessions.create, self.info)
+            self._ledger.info = await self._host.database.quick(sessions.create, self.info)
             self._stored = True
 
     async def refresh(self) -> None:

@@ -1,11 +1,11 @@
-"""One connection behind one thread. A query is a plain function of that connection."""
+"""One connection, and one transaction at a time. A query is a plain function of that connection."""
 
 import asyncio
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -24,6 +24,10 @@ BUSY_SECONDS = 15
 """How long a write waits for another process's lock."""
 _BUSY_AGAIN_SECONDS = 1
 """The same, just after that wait has run out. A turn that fails still tries several writes on its way out."""
+
+
+class _Locked(StoreError):
+    """Another connection holds SQLite's write lock."""
 
 
 def locate(database_url: str | None, home: Path) -> URL:
@@ -46,7 +50,8 @@ def make_engine(url: URL, **pooling: Any) -> Engine:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not path.exists():  # closing any descriptor of the file would drop this process's locks on it
             path.touch(mode=0o600)
-        engine = create_engine(url, connect_args={"timeout": BUSY_SECONDS}, **pooling)
+        options = {"timeout": BUSY_SECONDS, "check_same_thread": False}
+        engine = create_engine(url, connect_args=options, **pooling)
         setup = ["PRAGMA foreign_keys = ON", "PRAGMA synchronous = NORMAL"]
     else:
         try:
@@ -66,12 +71,19 @@ def make_engine(url: URL, **pooling: Any) -> Engine:
 
 
 class Database:
+    """Queries run in the order in which they were asked for. A cancellation waits for its query."""
+
     def __init__(self, url: URL) -> None:
         self.url = url
+        self._order = anyio.Lock(fast_acquire=True)
         self._thread = ThreadPoolExecutor(1, "veil-store")
+        self._job: Future[Any] | None = None
+        """The thread's last. It outlives its caller's place in the order if asyncio itself cancels that."""
         self._connection: Connection | None = None
+        self._patience: float | None = None
+        """How long that connection now waits for SQLite's lock."""
         self._gave_up_at: float | None = None
-        """When a whole wait for SQLite's lock last ran out, if that was a moment ago."""
+        """When a whole wait for the lock last ran out, if that was a moment ago."""
 
     @property
     def networked(self) -> bool:
@@ -81,45 +93,78 @@ class Database:
     async def run(
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Run a query as one transaction. A cancellation waits for it. Raises `StoreError`."""
+        """Run a query as one transaction, on the database's thread. Raises `StoreError`."""
         with anyio.CancelScope(shield=True):
-            result: T = await asyncio.get_running_loop().run_in_executor(
-                self._thread, self._transact, lambda connection: query(connection, *args, **kwargs)
-            )
+            async with self._order:
+                result = await self._on_thread(lambda db: query(db, *args, **kwargs))
         return result
 
-    def _transact(self, query: Callable[[Connection], T]) -> T:
+    async def quick(
+        self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """As `run`, for a query on a few rows that does nothing outside the database before its first write.
+
+        SQLite answers such a query in less time than the trip to a thread takes, so it is tried right here.
+        If it would have to wait, for a lock or a connection, it starts over on the thread.
+        """
+
+        def bound(connection: Connection) -> T:
+            return query(connection, *args, **kwargs)
+
+        with anyio.CancelScope(shield=True):
+            async with self._order:
+                if self._connection and not self.networked and self._job and self._job.done():
+                    with suppress(_Locked):
+                        return self._transact(bound, patience=0)
+                result = await self._on_thread(bound)
+        return result
+
+    async def _on_thread(self, query: Callable[[Connection], T]) -> T:
         if self._gave_up_at is not None and time.monotonic() > self._gave_up_at + BUSY_SECONDS:
             self._gave_up_at = None
-            self._disconnect()
+        patience = BUSY_SECONDS if self._gave_up_at is None else _BUSY_AGAIN_SECONDS
+        self._job = job = self._thread.submit(self._transact, query, patience)
         try:
-            connection = self._connection or self._connect()
+            return await asyncio.wrap_future(job)
+        except _Locked:
+            self._gave_up_at = self._gave_up_at or time.monotonic()
+            raise
+
+    def _transact(self, query: Callable[[Connection], T], patience: float) -> T:
+        try:
+            connection = self._connection or self._connect(patience)
+            self._set_patience(connection, patience)
             with connection.begin():
                 return query(connection)
         except (DBAPIError, OSError) as error:
-            self._disconnect()
             original = getattr(error, "orig", error)
-            if getattr(original, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-                self._gave_up_at = self._gave_up_at or time.monotonic()
+            locked = getattr(original, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+            if patience or not locked:
+                self._disconnect()
             cause = str(original).strip().partition("\n")[0]
             where = self.url.set(query={}) if self.networked else self.url.database
-            raise StoreError(
+            raise (_Locked if locked else StoreError)(
                 f"The database {where} cannot be used: {cause}. "
                 "What was stored is kept; try again once that is put right."
             ) from error
 
-    def _connect(self) -> Connection:
+    def _connect(self, patience: float) -> Connection:
         connection = make_engine(self.url, poolclass=NullPool).connect()
+        self._patience = None
         try:
-            if self._gave_up_at is not None:
-                with connection.begin():
-                    connection.exec_driver_sql(f"PRAGMA busy_timeout = {_BUSY_AGAIN_SECONDS * 1000}")
+            self._set_patience(connection, patience)
             upgrade(connection)
         except BaseException:
             connection.close()
             raise
         self._connection = connection
         return connection
+
+    def _set_patience(self, connection: Connection, seconds: float) -> None:
+        if seconds != self._patience and not self.networked:
+            with connection.begin():
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+            self._patience = seconds
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None

@@ -70,7 +70,7 @@ class Ledger:
                 also(connection)
             return stored
 
-        return self._announce(await self._host.database.run(write))
+        return self._announce(await self._host.database.quick(write))
 
     async def collect_mail(self, clean: Callable[[str], str]) -> list[Message]:
         """Turn what waits in the session's inbox into user messages."""
@@ -79,7 +79,7 @@ class Ledger:
             new = [user_message(clean(text)) for text in inbox.take(connection, self.session_id)]
             return messages.append(connection, self.session_id, self._host.holder.id, new)
 
-        return self._announce(await self._host.database.run(write))
+        return self._announce(await self._host.database.quick(write))
 
     def publish(self, event: Event) -> None:
         for listener in tuple(self.listeners):

@@ -43,7 +43,7 @@ class Archive:
         self._host, self._database = host, host.database
 
     async def get(self, session_id: str) -> SessionInfo:
-        return await self._database.run(sessions.get, session_id)
+        return await self._database.quick(sessions.get, session_id)
 
     async def list(
         self, limit: int | None = 50, offset: int = 0, cwd: str | None = None, *, top_level: bool = False

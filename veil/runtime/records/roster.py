@@ -25,7 +25,7 @@ class Roster:
         self._host, self._database = host, host.database
 
     async def get(self, task_id: str) -> Task:
-        return await self._database.run(tasks.get, task_id, self._host.holder)
+        return await self._database.quick(tasks.get, task_id, self._host.holder)
 
     async def list(
         self,
@@ -50,7 +50,7 @@ class Roster:
         )
 
     async def order(self, task_id: str) -> Order:
-        return (await self._database.run(tasks.order, (await self.get(task_id)).task_id))[0]
+        return (await self._database.quick(tasks.order, (await self.get(task_id)).task_id))[0]
 
     async def add(
         self,

@@ -93,7 +93,7 @@ class Failover:
     async def _choose(self) -> Route:
         """The first that is not cooling down, else the one that is due first."""
         turn = self._turn
-        self._cooling = cooling = await self._database.run(cooldowns.active)
+        self._cooling = cooling = await self._database.quick(cooldowns.active)
         untried = [route for route in turn.chain if route.key not in self._failed]
         for index, route in enumerate(untried):
             if route.key not in cooling:
@@ -115,7 +115,7 @@ class Failover:
 
     async def _began_cooling(self, route: Route) -> bool:
         """Another turn may have met a limit while this one waited for its slot."""
-        return route.key not in self._cooling and route.key in await self._database.run(cooldowns.active)
+        return route.key not in self._cooling and route.key in await self._database.quick(cooldowns.active)
 
     async def _persevere(self, route: Route) -> Stop:
         """Run on one provider, through what a retry, a summary or a new session can mend."""
@@ -125,7 +125,7 @@ class Failover:
             turn.change(attempts=(*turn.task.attempts, Attempt(route.provider, route.model)))
         retries, mended = 0, set[str]()
         while turn.ledger.answer() is None:
-            binding = await self._database.run(bindings.get, turn.ledger.session_id, route.provider)
+            binding = await self._database.quick(bindings.get, turn.ledger.session_id, route.provider)
             run = Run(turn, route, await turn.engines.get(route, binding), binding)
             try:
                 await run.prepare()

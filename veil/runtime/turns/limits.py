@@ -46,7 +46,7 @@ def _spent(allowance: Allowance, drawn: Drawn) -> str | None:
 async def check_allowances(database: Database, task_id: str, allowances: Sequence[Allowance]) -> None:
     """Raises `LimitReached`."""
     if limited := [allowance for allowance in allowances if allowance != Allowance(allowance.id)]:
-        drawn = await database.run(usage.drawn, [allowance.id for allowance in limited])
+        drawn = await database.quick(usage.drawn, [allowance.id for allowance in limited])
         for allowance in limited:
             if limit := _spent(allowance, drawn[allowance.id]):
                 if allowance.id == task_id:
