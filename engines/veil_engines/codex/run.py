@@ -16,6 +16,7 @@ from veil.core.messages import JsonObject, Message, ToolCall
 from veil_engines.child import Watchdog
 from veil_engines.codex import binary, failures, items, threads
 from veil_engines.codex.calls import Calls
+from veil_engines.codex.feed import Feed
 from veil_engines.codex.reader import Reader
 from veil_engines.codex.rollout import Rollout
 from veil_engines.codex.server import Server
@@ -117,11 +118,12 @@ class Run:
         )
         self._codex_turn = started.get("turn", {}).get("id")
         self._thread.first_turn = self._thread.first_turn or self._codex_turn
+        feed = Feed(self._rpc, self._thread.id, self._codex_turn)
         ended: JsonObject = {}
         with ungrouped():
             async with anyio.create_task_group() as tools:
                 while not ended:
-                    method, params, request = await self._next()
+                    method, params, request = await feed.next()
                     with self._watchdog.paused():
                         if request is None:
                             ended = await self._notified(method, params)
@@ -130,16 +132,6 @@ class Run:
                 self.idle = True
                 tools.cancel_scope.cancel()
         return ended
-
-    async def _next(self) -> tuple[str, JsonObject, Any]:
-        """The next message that is not left over from an earlier turn: its method, parameters and id."""
-        ours = self._thread.id, self._codex_turn
-        while True:
-            message = await self._rpc.receive()
-            params = message.get("params")
-            params = params if isinstance(params, dict) else {}
-            if (params.get("threadId", ours[0]), params.get("turnId", ours[1])) == ours:
-                return message["method"], params, message.get("id")
 
     async def _notified(self, method: str, params: JsonObject) -> JsonObject:
         """Returns the Codex turn if it has ended, and else an empty object."""
