@@ -99,7 +99,8 @@ async def test_a_stated_reset_time_is_passed_on(chat, model, login, home, subscr
     assert len(model.requests) == 1
     with closing(sqlite3.connect(home / ".veil" / "veil.db")) as database:
         ((until,),) = database.execute("select until from cooldowns")
-    assert until == pytest.approx(time.time() + 9000, abs=600)
+    jitter = 1.25 if kind == "rate_limit" else 1  # Claude Code's own, on top of Retry-After
+    assert 9000 - 200 < until - time.time() <= 9000 * jitter + 1
 
 
 async def test_pings_are_no_sign_of_life_but_a_slow_tool_is(chat, model):
