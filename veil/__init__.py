@@ -1,6 +1,7 @@
-"""Veil: one conversation, any engine. The names here, and `veil.testing`, are its Python interface.
+"""Veil: one conversation, any engine. Its Python interface is the names here, in `veil.plugin` and in
+`veil.testing`.
 
-Each is imported when it is first used, since every `veil` command starts by importing this package.
+Each name here is imported when it is first used, since every `veil` command starts by importing this package.
 """
 
 TYPE_CHECKING = False  # importing `typing` alone takes a tenth of the time of `veil --help`

@@ -28,7 +28,7 @@ from veil.core.events import (
 )
 from veil.core.messages import Image, Message, Notice, Reasoning, Summary, Text, ToolCall, ToolResult
 from veil.core.sessions import SessionInfo
-from veil.core.strict import check_strict, to_strict
+from veil.core.strict import StrictSchemaError, check_strict, to_strict
 from veil.core.tasks import Task
 from veil.core.usage import Usage
 
@@ -54,6 +54,7 @@ __all__ = [
     "Sleeping",
     "StoreError",
     "Stream",
+    "StrictSchemaError",
     "Summary",
     "Task",
     "Text",

@@ -6,15 +6,25 @@ from typing import Self
 
 import httpx2
 
-from veil.core.engine import Capabilities, Finding, Site, Stop, Turn
-from veil.core.errors import EngineError
-from veil.core.events import ReasoningDelta, Said, TextDelta, Used
-from veil.core.messages import JsonObject, Text
-from veil.core.transcript import quote
-from veil.core.usage import Usage
-from veil.settings.providers import PluginProvider
-from veil_engines.child import Watchdog
-from veil_engines.statuses import classify
+from veil.plugin import (
+    Capabilities,
+    EngineError,
+    Finding,
+    JsonObject,
+    PluginProvider,
+    ReasoningDelta,
+    Said,
+    Site,
+    Stop,
+    Text,
+    TextDelta,
+    Turn,
+    Usage,
+    Used,
+    Watchdog,
+    classify,
+    quote,
+)
 
 
 class AcmeEngine:

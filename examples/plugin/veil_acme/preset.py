@@ -3,9 +3,7 @@
 import sys
 from pathlib import Path
 
-from veil.core.errors import EngineError
-from veil.core.messages import JsonObject
-from veil_engines.cli.preset import Launch, Reading
+from veil.plugin import EngineError, JsonObject, Launch, Reading
 
 
 def find_command() -> Path:
