@@ -84,10 +84,16 @@ def _verdict(result):
     return "done" if _SUCCESS.search(result) else "not run" if "It did not run" in result else "in doubt"
 
 
+def prompts(seen):
+    """Claude Code adds a line break to a prompt that it puts a reminder after."""
+    return [text.strip() for text in seen.texts("user")]
+
+
 def act(jobs, seen):
     """How many steps of all the jobs are behind the agent, and its reply."""
     latest = dict(tries(seen))
-    index = max(index for index, job in enumerate(jobs) if job.prompt in seen.texts("user"))
+    # A request with no prompt is for the invariants to report.
+    index = max((index for index, job in enumerate(jobs) if job.prompt in prompts(seen)), default=0)
     job, behind = jobs[index], sum(len(job.batches) + 1 for job in jobs[:index])
     for step, batch in enumerate(job.batches, behind):
         calls = []

@@ -13,7 +13,7 @@ class Memory:
         self._shown = Counter()
 
     def check(self, seen, prompts):
-        if [text.strip() for text in seen.texts("user")] != prompts:  # Claude Code may add a line break
+        if agent.prompts(seen) != prompts:
             yield f"user text: {seen.engine} was shown {seen.texts('user')}, not {prompts}"
         # Words that lead nowhere are those of a broken reply, which Claude Code may try to go on from.
         spoken = [item for item in seen.items if item.kind in ("user", "assistant", "call")]
