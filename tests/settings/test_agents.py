@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from veil.core.errors import NotFound, SettingsError
-from veil.runtime.context import prompt
+from veil.runtime.conversation import prompt
 from veil.settings import skills
 from veil.settings.loading import load
 

@@ -282,7 +282,7 @@ def test_loading_imports_nothing_heavy(home, write):
     write(home / ".veil/settings.json", {"providers": {"api": API}})
     program = """
 import json, pathlib, sys
-from veil.runtime.context import prompt
+from veil.runtime.conversation import prompt
 from veil.runtime.turns import structured
 from veil.settings.loading import load
 config = load(pathlib.Path())

@@ -3,7 +3,7 @@
 import pytest
 
 from veil.core.errors import SettingsError
-from veil.runtime.context import prompt
+from veil.runtime.conversation import prompt
 from veil.settings import skills, trust
 from veil.settings.loading import load
 

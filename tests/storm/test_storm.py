@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 FORGETS_THE_STEPS = """
-from veil.runtime.context.ledger import Ledger
+from veil.runtime.conversation.ledger import Ledger
 
 refresh = Ledger.refresh
 

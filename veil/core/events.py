@@ -8,7 +8,7 @@ from pydantic import Discriminator
 
 from veil.core.messages import JsonObject, Message, Notice, Reasoning, Text, ToolCall, ToolResult
 from veil.core.tasks import Task
-from veil.core.usage import Usage
+from veil.core.usage import Quota, Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +61,14 @@ class Bound:
     """Added to what `Turn.journal` returns. A new `external_id` starts an empty journal."""
 
 
-EngineEvent = TextDelta | ReasoningDelta | Said | Used | Bound | Notice
+@dataclass(frozen=True, slots=True)
+class QuotaReported:
+    """What the provider has just said of its subscription plan."""
+
+    quota: tuple[Quota, ...]
+
+
+EngineEvent = TextDelta | ReasoningDelta | Said | Used | Bound | QuotaReported | Notice
 
 
 @dataclass(frozen=True, slots=True)

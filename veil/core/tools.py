@@ -80,6 +80,10 @@ class ToolContext:
     hidden: Callable[[Path], bool] = field(default=lambda path: False)
     """Whether the policy keeps this file out of listings and search results."""
     confinement: Confinement | None = None
+    progress: Callable[[str], None] = field(default=lambda text: None)
+    """Shows people more of a running call's output. It is not stored."""
+    notify: Callable[[str], None] = field(default=lambda text: None)
+    """Tells the model at its next step, in this turn or a later one. It may be kept beyond the call."""
 
 
 class Tool(Protocol):

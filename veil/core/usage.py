@@ -12,6 +12,10 @@ class Usage:
     """The share of `input_tokens` that was read from the provider's cache."""
     cost_usd: float | None = None
     """None is unknown, never free. A sum covers the steps whose price is known."""
+    cache_write_tokens: int = 0
+    """The share of `input_tokens` that was written to the provider's cache."""
+    estimated: bool = False
+    """Some of the cost is by the price of a similar model."""
 
     def __add__(self, other: "Usage") -> "Usage":
         costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
@@ -20,7 +24,20 @@ class Usage:
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             sum(costs) if costs else None,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.estimated or other.estimated,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """How much of a subscription plan is used, in one of its windows."""
+
+    window: str
+    """Such as `five_hour` or `seven_day`."""
+    used_percent: float
+    resets_at: float | None = None
+    """In seconds since the epoch."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

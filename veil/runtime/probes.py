@@ -16,8 +16,8 @@ from veil.core.tasks import TurnOptions
 from veil.core.tools import ToolSpec
 from veil.gate.policy import Policy
 from veil.runtime import router
-from veil.runtime.context.compaction import reader_for
-from veil.runtime.context.exchange import Exchange
+from veil.runtime.conversation.compaction import reader_for
+from veil.runtime.conversation.exchange import Exchange
 from veil.runtime.host import Host
 from veil.runtime.router import Route
 from veil.settings.loading import Configuration

@@ -19,7 +19,7 @@ from veil.core.tools import Tool
 from veil.core.usage import Spend
 from veil.runtime import providers
 from veil.runtime.batch.batches import Batches
-from veil.runtime.context.ledger import Ledger
+from veil.runtime.conversation.ledger import Ledger
 from veil.runtime.host import Host
 from veil.runtime.providers import ProviderStatus
 from veil.runtime.queue.background import Queue
@@ -29,7 +29,7 @@ from veil.runtime.session import Session
 from veil.runtime.team.crew import Crew
 from veil.runtime.turns.equipment import Equipment
 from veil.runtime.turns.limits import check_allowances
-from veil.runtime.worktrees import Worktrees
+from veil.runtime.workspace.worktrees import Worktrees
 from veil.settings.loading import Configuration, load
 from veil.store import cooldowns, usage
 from veil.tools.agents import agent_tools

@@ -15,9 +15,9 @@ from veil.core.sessions import SessionInfo
 from veil.core.tasks import Order, Place, Task, TurnOptions
 from veil.core.transcript import quote
 from veil.runtime import askers, orders, router
-from veil.runtime.context.aside import ask_aside
-from veil.runtime.context.compaction import reader_for
-from veil.runtime.context.ledger import Ledger, Write
+from veil.runtime.conversation.aside import ask_aside
+from veil.runtime.conversation.compaction import reader_for
+from veil.runtime.conversation.ledger import Ledger, Write
 from veil.runtime.host import Host
 from veil.runtime.router import Route
 from veil.runtime.turns.conduct import Opening

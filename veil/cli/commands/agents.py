@@ -10,7 +10,7 @@ from veil.cli.running import working_folder
 from veil.core.tasks import AgentMode, TurnOptions
 from veil.core.wording import one_line
 from veil.runtime import router
-from veil.runtime.context import prompt
+from veil.runtime.conversation import prompt
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration, load
 

@@ -8,11 +8,11 @@ from sqlalchemy import Connection
 
 from veil.core.engine import Binding, Brief, Engine, Stop
 from veil.core.errors import EngineError, LimitReached, VeilError, ungrouped
-from veil.core.events import Bound, EngineEvent, ReasoningDelta, Said, TextDelta, Used
+from veil.core.events import Bound, EngineEvent, QuotaReported, ReasoningDelta, Said, TextDelta, Used
 from veil.core.fitting import CHARACTERS_PER_TOKEN, tokens
 from veil.core.messages import JsonObject, Message, Notice, Text, ToolCall, ToolResult
 from veil.core.tools import Verdict
-from veil.runtime.context.compaction import reader_for
+from veil.runtime.conversation.compaction import reader_for
 from veil.runtime.router import Route
 from veil.runtime.turns.calls import Calls
 from veil.runtime.turns.turn import TurnState
@@ -118,6 +118,8 @@ class Run:
                     durable.append(replace(event, model=event.model or self._route.model))
                 case Said() | Bound() | Notice():
                     durable.append(event)
+                case QuotaReported():
+                    pass
                 case _:
                     assert_never(event)
         if durable:

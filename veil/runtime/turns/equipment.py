@@ -11,9 +11,9 @@ from veil.gate.hooks import TOOL_EVENTS, Hooks
 from veil.gate.pipeline import Gate
 from veil.gate.policy import Policy
 from veil.runtime import router
-from veil.runtime.context import prompt
-from veil.runtime.context.compaction import Compactor
-from veil.runtime.context.ledger import Ledger
+from veil.runtime.conversation import prompt
+from veil.runtime.conversation.compaction import Compactor
+from veil.runtime.conversation.ledger import Ledger
 from veil.runtime.host import Host
 from veil.runtime.turns.limits import Meter, own_allowance
 from veil.runtime.turns.nudges import Progress

@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 from veil.core.errors import StoreError
 from veil.core.events import TurnStarted
 from veil.core.tasks import Failure, Status
-from veil.runtime.context.ledger import Write
+from veil.runtime.conversation.ledger import Write
 from veil.runtime.host import Doorbell
 from veil.runtime.turns.conduct import Opening, Outcome, conduct
 from veil.runtime.turns.turn import TurnState

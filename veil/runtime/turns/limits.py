@@ -10,7 +10,7 @@ from veil.core.errors import BudgetSpent, LimitReached
 from veil.core.events import Sleeping, Used
 from veil.core.tasks import Allowance, TurnOptions
 from veil.core.wording import count
-from veil.runtime.context.ledger import Ledger
+from veil.runtime.conversation.ledger import Ledger
 from veil.settings.models import Budget
 from veil.settings.sections import Limits
 from veil.store import usage

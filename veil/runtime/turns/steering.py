@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from veil.core.messages import Message, user_message
-from veil.runtime.context.ledger import Ledger
+from veil.runtime.conversation.ledger import Ledger
 
 
 class Steering:

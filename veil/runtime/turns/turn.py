@@ -12,8 +12,8 @@ from veil.core.tasks import Order, PermissionMode, Task
 from veil.core.tools import ToolSpec
 from veil.gate.hooks import Hooks
 from veil.gate.pipeline import Gate
-from veil.runtime.context.compaction import Compactor
-from veil.runtime.context.ledger import Ledger, Write
+from veil.runtime.conversation.compaction import Compactor
+from veil.runtime.conversation.ledger import Ledger, Write
 from veil.runtime.host import Host
 from veil.runtime.router import Route
 from veil.runtime.slots import Slot

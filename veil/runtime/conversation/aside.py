@@ -6,7 +6,7 @@ from veil.core.engine import Brief
 from veil.core.errors import EngineError
 from veil.core.history import Reader
 from veil.core.messages import ToolCall, ToolResult, user_message
-from veil.runtime.context.exchange import Exchange
+from veil.runtime.conversation.exchange import Exchange
 from veil.runtime.host import Host
 from veil.runtime.router import Route
 from veil.store.usage import Payer

@@ -12,8 +12,8 @@ from veil.core.messages import Message, Notice, Summary
 from veil.core.transcript import quote
 from veil.gate.hooks import Hooks
 from veil.runtime import router
-from veil.runtime.context.aside import ask_aside
-from veil.runtime.context.ledger import Ledger
+from veil.runtime.conversation.aside import ask_aside
+from veil.runtime.conversation.ledger import Ledger
 from veil.runtime.host import Host
 from veil.runtime.router import Route
 from veil.settings.loading import Configuration
