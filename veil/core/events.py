@@ -68,7 +68,14 @@ class QuotaReported:
     quota: tuple[Quota, ...]
 
 
-EngineEvent = TextDelta | ReasoningDelta | Said | Used | Bound | QuotaReported | Notice
+@dataclass(frozen=True, slots=True)
+class Compacted:
+    """The engine has summarised all that is stored so far."""
+
+    summary: str
+
+
+EngineEvent = TextDelta | ReasoningDelta | Said | Used | Bound | QuotaReported | Compacted | Notice
 
 
 @dataclass(frozen=True, slots=True)

@@ -108,6 +108,12 @@ class VendorCliProvider(Provider):
         default={}, repr=False, description="Added to the CLI's allowlisted environment."
     )
     native_tools: bool = Field(default=True, description="Keep the CLI's own file tools, behind Veil's gate.")
+    extra_usage: bool = Field(
+        default=False, description="Once the plan is spent, go on with paid extra usage or credits."
+    )
+    reserve_percent: float = Field(
+        default=0, ge=0, le=100, description="The share of the plan that unattended work leaves to you."
+    )
 
 
 class ClaudeProvider(VendorCliProvider):

@@ -9,7 +9,7 @@ with ScriptedModel(reply) as model:
 ```
 """
 
-from veil.testing.actions import Call, End, Fail, Pause, Raw, Reply, Say, Think, script
+from veil.testing.actions import Call, End, Fail, Pause, Plan, Raw, Reply, Say, Think, script
 from veil.testing.chat_completions import chunk
 from veil.testing.seen import Item, Seen
 from veil.testing.server import ENGINES, ScriptedModel
@@ -21,6 +21,7 @@ __all__ = [
     "Fail",
     "Item",
     "Pause",
+    "Plan",
     "Raw",
     "Reply",
     "Say",

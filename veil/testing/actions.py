@@ -60,6 +60,18 @@ class Pause:
 
 
 @dataclass(frozen=True, slots=True)
+class Plan:
+    """How much of a subscription is used, in percent, as the headers of a reply tell a CLI."""
+
+    five_hour: float = 0
+    seven_day: float = 0
+    _: KW_ONLY
+    resets_in: float = 3600
+    extra_usage: bool = False
+    """The account has paid extra usage or credits, which pay once a window is at 100."""
+
+
+@dataclass(frozen=True, slots=True)
 class End:
     """How the reply ends and what it is billed. Without one, it ends well."""
 
@@ -71,6 +83,8 @@ class End:
     cached_tokens: int = 0
     cost_usd: float | None = None
     """Only Chat Completions can state a cost, as OpenRouter does."""
+    cache_write_tokens: int = 0
+    plan: Plan | None = None
 
 
 Fault = Literal["status", "usage_limit", "overflow", "silence", "cut", "stall", "malformed", "error_event"]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from veil.core.messages import Image, JsonObject
-from veil.testing.actions import Action, Call, End, Event, Fail, Pause, Say, Think
+from veil.testing.actions import Action, Call, End, Event, Fail, Pause, Plan, Say, Think
 from veil.testing.seen import Item, Offer, Seen, add_call
 
 _PREFIX = "mcp__veil__"
@@ -103,7 +103,8 @@ def _add_text(seen: Seen, item: Item) -> None:
 
 def write(seen: Seen, actions: Sequence[Action], end: End) -> Iterator[Event]:
     usage = {
-        "input_tokens": (end.input_tokens or 0) - end.cached_tokens,
+        "input_tokens": (end.input_tokens or 0) - end.cached_tokens - end.cache_write_tokens,
+        "cache_creation_input_tokens": end.cache_write_tokens,
         "cache_read_input_tokens": end.cached_tokens,
         "output_tokens": end.output_tokens,
     }
@@ -165,6 +166,19 @@ def whole(seen: Seen) -> JsonObject:
         "stop_reason": "end_turn",
         "usage": {"input_tokens": 1, "output_tokens": 1},
     }
+
+
+def plan_headers(plan: Plan) -> dict[str, str]:
+    reset = str(int(time.time() + plan.resets_in))
+    fields = {
+        "status": "rejected" if max(plan.five_hour, plan.seven_day) >= 100 else "allowed",
+        "reset": reset,
+        "representative-claim": "seven_day" if plan.seven_day > plan.five_hour else "five_hour",
+        "overage-status": "allowed" if plan.extra_usage else "rejected",
+    }
+    for window, percent in (("5h", plan.five_hour), ("7d", plan.seven_day)):
+        fields |= {f"{window}-utilization": str(percent / 100), f"{window}-reset": reset}
+    return {f"anthropic-ratelimit-unified-{name}": value for name, value in fields.items()}
 
 
 def refuse(fail: Fail) -> tuple[JsonObject, dict[str, str]]:

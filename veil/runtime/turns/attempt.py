@@ -8,7 +8,16 @@ from sqlalchemy import Connection
 
 from veil.core.engine import Binding, Brief, Engine, Stop
 from veil.core.errors import EngineError, LimitReached, VeilError, ungrouped
-from veil.core.events import Bound, EngineEvent, QuotaReported, ReasoningDelta, Said, TextDelta, Used
+from veil.core.events import (
+    Bound,
+    Compacted,
+    EngineEvent,
+    QuotaReported,
+    ReasoningDelta,
+    Said,
+    TextDelta,
+    Used,
+)
 from veil.core.fitting import CHARACTERS_PER_TOKEN, tokens
 from veil.core.messages import JsonObject, Message, Notice, Text, ToolCall, ToolResult
 from veil.core.tools import Verdict
@@ -118,7 +127,7 @@ class Run:
                     durable.append(replace(event, model=event.model or self._route.model))
                 case Said() | Bound() | Notice():
                     durable.append(event)
-                case QuotaReported():
+                case QuotaReported() | Compacted():
                     pass
                 case _:
                     assert_never(event)
