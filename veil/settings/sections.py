@@ -70,18 +70,38 @@ class HookGroup(Section):
     hooks: tuple[Hook, ...]
 
 
-class McpServer(Section):
-    """Either `command` (stdio) or `url` (streamable HTTP)."""
+class McpOAuth(Section):
+    """For `veil mcp login`. Most servers need none of it."""
 
-    type: Literal["stdio", "http", "streamable-http"] | None = Field(
-        default=None, description="Not needed. It is accepted so that other clients' entries can be pasted."
+    client_id: str | None = Field(default=None, description="For a server where clients cannot register.")
+    client_secret: str | None = Field(default=None, repr=False)
+    issuer: str | None = Field(default=None, description="The one authorization server to use.")
+    callback_port: int | None = Field(
+        default=None, ge=1, le=65535, description="Redirect to http://localhost:PORT/callback."
+    )
+    scopes: tuple[str, ...] | None = Field(default=None, description="Unset: those that the server suggests.")
+    resource: str | None = Field(default=None, description="The audience to ask for. Unset: the server.")
+
+
+class McpServer(Section):
+    """Either `command` (stdio) or `url` (HTTP)."""
+
+    type: Literal["stdio", "http", "streamable-http", "sse"] | None = Field(
+        default=None, description="Needed only for `sse`, the older way to speak to a `url`."
     )
     command: str | None = None
     args: tuple[str, ...] = ()
     env: dict[str, str] = Field(default={}, repr=False)
+    cwd: str | None = Field(default=None, description="Where `command` runs, relative to the project.")
     url: str | None = None
     headers: dict[str, str] = Field(default={}, repr=False)
+    oauth: McpOAuth = McpOAuth()
     enabled: bool = True
+    enabled_tools: tuple[str, ...] | None = Field(
+        default=None, description="Only these, by the server's own names for them."
+    )
+    disabled_tools: tuple[str, ...] = ()
+    start_timeout: PositiveFloat = Field(default=30, description="To start and list its tools, in seconds.")
     timeout: PositiveFloat = Field(default=300, description="For one call, in seconds.")
 
     @model_validator(mode="after")
