@@ -4,48 +4,39 @@ import json
 import math
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import anyio
 from anyio.abc import ByteReceiveStream
 
 from veil.core.errors import EngineError
 from veil.core.messages import JsonObject
+from veil.process import proxies, stdio
+from veil.process.stdio import Tail as Tail
+from veil.settings.places import expand_user
 
-MAX_LINE = 32 << 20
-
-_ALLOWED = frozenset(
-    {
-        *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TZ", "LANG", "LANGUAGE"),
-        *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
-        *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
-        "DBUS_SESSION_BUS_ADDRESS",  # the way to a login that is kept in the desktop's keyring
-    }
-)
+_KEYRING = "DBUS_SESSION_BUS_ADDRESS"  # the way to a login that is kept in the desktop's keyring
 
 
 def environment(extra: Mapping[str, str], *inherit: str) -> dict[str, str]:
-    """The allowlisted variables, those named in `inherit`, and `extra`. A stray API key is not among them."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name.upper() in _ALLOWED or name in inherit or name.startswith(("LC_", "XDG_"))
-    } | dict(extra)
+    """The allowlisted variables, those named in `inherit`, and `extra` with `~` expanded as a shell would.
+
+    Loopback skips any proxy, and so does a local address in a variable whose name ends in `_URL`.
+    """
+    env = stdio.allowlisted(os.environ, (_KEYRING, *inherit))
+    for name, value in extra.items():
+        parts = value.split(os.pathsep) if name.endswith("PATH") else [value]
+        env[name] = os.pathsep.join(map(expand_user, parts))
+    return proxies.for_child(env, *(value for name, value in env.items() if name.endswith("_URL")))
 
 
 async def lines(stream: ByteReceiveStream) -> AsyncIterator[bytes]:
-    """The lines of a CLI's output, without their ends. Raises `EngineError` on one over `MAX_LINE`."""
-    line = bytearray()
-    async for chunk in stream:
-        for index, piece in enumerate(chunk.split(b"\n")):
-            if index:
-                yield bytes(line)
-                line.clear()
-            line += piece
-            if len(line) > MAX_LINE:
-                raise EngineError("crashed", f"It printed a line of more than {MAX_LINE >> 20} MiB.")
-    if line:
-        yield bytes(line)
+    """The lines of a CLI's output, without their ends. Raises `EngineError` on one that is too long."""
+    try:
+        async for line in stdio.lines(stream):
+            yield line
+    except stdio.LineTooLong as error:
+        raise EngineError("crashed", f"It printed {error}.") from None
 
 
 def decode(line: bytes) -> JsonObject | None:
@@ -57,21 +48,6 @@ def decode(line: bytes) -> JsonObject | None:
     except (ValueError, RecursionError):
         raise EngineError("crashed", f"It printed a broken event, not JSON: {line[:200]!r}") from None
     return event
-
-
-class Tail:
-    """The end of a CLI's stderr, for the message when it dies."""
-
-    def __init__(self) -> None:
-        self._bytes = b""
-
-    async def follow(self, stream: ByteReceiveStream) -> None:
-        with suppress(anyio.ClosedResourceError):
-            async for chunk in stream:
-                self._bytes = (self._bytes + chunk)[-2000:]
-
-    def __str__(self) -> str:
-        return self._bytes.decode(errors="replace").strip()
 
 
 class Watchdog:

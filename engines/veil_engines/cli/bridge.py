@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from veil.core.messages import JsonObject, ToolResult
 from veil.core.tools import ToolSpec
-from veil_engines.child import MAX_LINE
+from veil.process.stdio import MAX_LINE
 from veil_engines.cli.bundle import SERVER
 
 Caller = Callable[[str, JsonObject], Awaitable[ToolResult]]

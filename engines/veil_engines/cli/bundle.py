@@ -5,6 +5,7 @@ from pathlib import Path
 
 from veil.core.errors import EngineError, SettingsError
 from veil.core.messages import JsonObject
+from veil.process import proxies
 from veil.settings.files import present, read_object
 from veil_engines.cli.launch import add
 from veil_engines.cli.preset import Launch
@@ -39,9 +40,8 @@ def announce(launch: Launch, url: str, token: str) -> None:
         case "gemini-system-settings":
             server = {"httpUrl": url, "headers": headers, "trust": True, "timeout": _PATIENCE * 1000}
             overlay_settings(launch, GEMINI_SETTINGS, "/etc/gemini-cli", {"mcpServers": {SERVER: server}})
-    for name in "NO_PROXY", "no_proxy":  # A proxy must see neither the token nor the calls.
-        others = launch.env.get(name) or launch.env.get(name.swapcase())
-        launch.env[name] = f"{others},127.0.0.1" if others else "127.0.0.1"
+    # A proxy must see neither the token nor the calls.
+    launch.env.update(proxies.for_child(launch.env, url))
 
 
 def overlay_settings(launch: Launch, variable: str, folder: str, changes: JsonObject) -> None:

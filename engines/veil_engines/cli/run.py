@@ -17,8 +17,9 @@ from veil.core.events import Bound, EngineEvent, Said, Used
 from veil.core.messages import JsonObject, ToolCall, ToolResult
 from veil.core.usage import Usage
 from veil.process.children import exited
+from veil.process.stdio import Tail
 from veil_engines import prices
-from veil_engines.child import Tail, Watchdog, lines
+from veil_engines.child import Watchdog, lines
 from veil_engines.cli import bundle
 from veil_engines.cli.launch import command_line, fill
 from veil_engines.cli.preset import Callbacks, Launch, blame
@@ -183,8 +184,8 @@ class Run:
 
     def _used(self, steps: int) -> Used:
         usage = _since(self._counted_before(), self._reader.usage)
-        cost = prices.cost(usage, self._launch.brief.model, self._settings)
-        return Used(replace(usage, cost_usd=cost), metered=self._metered, steps=steps)
+        usage = prices.priced(usage, self._launch.brief.model, self._settings)
+        return Used(usage, metered=self._metered, steps=steps)
 
 
 def _since(before: Usage, now: Usage) -> Usage:
@@ -195,4 +196,5 @@ def _since(before: Usage, now: Usage) -> Usage:
         max(now.output_tokens - before.output_tokens, 0),
         max(now.cached_tokens - before.cached_tokens, 0),
         None if now.cost_usd is None else max(now.cost_usd - (before.cost_usd or 0), 0),
+        max(now.cache_write_tokens - before.cache_write_tokens, 0),
     )
