@@ -7,8 +7,7 @@ from veil.core.asking import Decision, Postponed
 from veil.core.errors import LimitReached, ToolError
 from veil.core.messages import ToolCall, ToolResult
 from veil.core.redaction import Redactor
-from veil.core.tools import Verdict
-from veil.gate.pipeline import MOST_TEXT
+from veil.core.tools import RESULT_CHARACTERS, Verdict
 from veil.tools.function import Arguments, FunctionTool
 
 KEY = "sk-dummy-0123456789"
@@ -172,11 +171,11 @@ async def test_failures_become_results_and_veils_own_errors_pass(bench):
 
 async def test_results_are_redacted_and_then_capped(bench):
     gate, call, verdict = bench(secrets=[KEY]).gate, ToolCall("c", "read_file", {}), Verdict(True, {})
-    text = "a" * (MOST_TEXT // 2 - 12) + KEY + "b" * MOST_TEXT + "end"
+    text = "a" * (RESULT_CHARACTERS // 2 - 12) + KEY + "b" * RESULT_CHARACTERS + "end"
     result = await gate.observe(call, verdict, ToolResult("c", text, diff=f"+{KEY}"))
     assert KEY[:8] not in result.text
     assert "characters left out" in result.text
     assert result.text.endswith("end")
-    assert len(result.text) < MOST_TEXT + 100
+    assert len(result.text) < RESULT_CHARACTERS + 100
     assert result.diff == "+[redacted]"
     assert Redactor(["", "ollama", KEY, f"{KEY}-more"])(f"ollama {KEY}-more") == "ollama [redacted]"

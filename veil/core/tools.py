@@ -9,6 +9,9 @@ from veil.core.asking import Asker
 from veil.core.messages import Image, JsonObject, Message
 from veil.process.children import Children
 
+RESULT_CHARACTERS = 120_000
+"""In one result, however large the window is."""
+
 Effect = Literal[
     "read",  # reads the file or folder that `subject` names
     "write",  # changes the file that `subject` names
@@ -84,6 +87,12 @@ class ToolContext:
     """Shows people more of a running call's output. It is not stored."""
     notify: Callable[[str], None] = field(default=lambda text: None)
     """Tells the model at its next step, in this turn or a later one. It may be kept beyond the call."""
+    result_limit: Callable[[], int] = field(default=lambda: RESULT_CHARACTERS)
+    """The most characters of one result, for the window that is in use now. The gate cuts the rest."""
+
+    def room(self, usual: int) -> int:
+        """The characters for a page that usually has `usual`, with some left for a closing note."""
+        return max(min(usual, self.result_limit() - 400), 200)
 
 
 class Tool(Protocol):

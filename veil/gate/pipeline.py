@@ -10,15 +10,13 @@ import anyio
 from veil.core.asking import Approval
 from veil.core.errors import ToolError, VeilError, sole
 from veil.core.messages import JsonObject, ToolCall, ToolResult
-from veil.core.tools import Confinement, Output, Tool, ToolContext, ToolSpec, Verdict
+from veil.core.tools import RESULT_CHARACTERS, Confinement, Output, Tool, ToolContext, ToolSpec, Verdict
 from veil.gate.hooks import Hooks, Outcome
 from veil.gate.policy import Policy
 from veil.gate.rulings import Ruling, strictest
 
 TIMEOUT = 600.0
 """Seconds, for a tool that keeps no time limit of its own."""
-MOST_TEXT = 120_000
-"""Characters in one result."""
 
 
 class Gate:
@@ -70,10 +68,10 @@ class Gate:
                 "PreToolUse", call.name, tool_input=call.arguments, tool_use_id=call.id
             )
         arguments = call.arguments if said.arguments is None else said.arguments
-        context = _cap(self._redact(said.context)) if said.context else ""
+        context = self._cap(self._redact(said.context)) if said.context else ""
         if said.blocked or said.halt:
             reason = f"A hook blocked this call: {said.reason if said.blocked else said.halt}"
-            return Verdict(False, arguments, _cap(self._redact(reason)), context=context)
+            return Verdict(False, arguments, self._cap(self._redact(reason)), context=context)
         try:
             arguments = tool.validate(arguments)
             ruling = strictest([policy.judge(tool.spec, arguments) for policy in self._policies])
@@ -110,7 +108,7 @@ class Gate:
 
     async def observe(self, call: ToolCall, verdict: Verdict, result: ToolResult) -> ToolResult:
         """What follows any run: redaction, the cap, post-hooks, and what the hooks want the model to know."""
-        text = _cap(self._redact(result.text))
+        text = self._cap(self._redact(result.text))
         notes = [verdict.context]
         if result.is_error and "PostToolUseFailure" in self._hooks:
             said = await self._hooks.fire(
@@ -127,7 +125,7 @@ class Gate:
             )
             notes += [said.reason if said.blocked else "", said.context]
         for note in filter(None, notes):
-            text += f"\n\n[From a hook] {_cap(self._redact(note))}"
+            text += f"\n\n[From a hook] {self._cap(self._redact(note))}"
         diff = result.diff and self._redact(result.diff)
         return result if (text, diff) == (result.text, result.diff) else replace(result, text=text, diff=diff)
 
@@ -202,9 +200,9 @@ class Gate:
             masked=tuple(dict.fromkeys(path for box in boxes for path in box.masked)),
         )
 
-
-def _cap(text: str) -> str:
-    if len(text) <= MOST_TEXT:
-        return text
-    half = MOST_TEXT // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+    def _cap(self, text: str) -> str:
+        most = min(self._context.result_limit(), RESULT_CHARACTERS)
+        if len(text) <= most:
+            return text
+        half = most // 2
+        return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
