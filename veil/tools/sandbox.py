@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,10 @@ _NEEDED_FROM_RUN = ("/etc/resolv.conf", "/run/current-system")
 _FOLDERS = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 """Where to look. PATH may lead through a folder that confined commands can write to."""
 _MACOS = sys.platform == "darwin"
+_USER_SERVICES = ("system.opendirectoryd.libinfo", "system.opendirectoryd.membership", "bsd.dirhelper")
+"""They tell a program on macOS who its user is, and where that user's temporary folder is."""
+_NETWORK_SERVICES = ("SystemConfiguration", "networkd", "trustd", "ocspd", "SecurityServer")
+"""They give it the network's settings, and check certificates."""
 
 
 def require() -> None:
@@ -31,7 +36,7 @@ def require() -> None:
 def confine(argv: Sequence[str], confinement: Confinement, context: ToolContext) -> list[str]:
     """The command line that runs `argv` in the sandbox."""
     if _MACOS:
-        return [_program(), *seatbelt_options(confinement), "--", *argv]
+        return [_program(), *seatbelt_options(confinement, context.root), "--", *argv]
     return [_program(), *_bubblewrap_options(confinement, context), "--", *argv]
 
 
@@ -39,9 +44,12 @@ def _program() -> str:
     name = "sandbox-exec" if _MACOS else "bwrap"
     program = shutil.which(name, path=_FOLDERS)
     if program is None:
+        advice = (
+            "Restore it in /usr/bin" if _MACOS else "Install bubblewrap with the system's package manager"
+        )
         raise SettingsError(
             f"The settings ask for a sandbox, and {name} is not installed. "
-            'Install bubblewrap with the system\'s package manager, or set sandbox.mode to "off".'
+            f'{advice}, or set sandbox.mode to "off".'
         )
     _try(program)
     return program
@@ -49,14 +57,19 @@ def _program() -> str:
 
 @cache
 def _try(program: str) -> None:
-    options = seatbelt_options(Confinement((), network=False)) if _MACOS else _ISOLATED
+    options = seatbelt_options(Confinement((), network=False), Path("/")) if _MACOS else _ISOLATED
     argv = [program, *options, "--", "/bin/sh", "-c", ":"]
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env={}, check=False)
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip()
+        advice = (
+            "macOS allows no sandbox inside another, so start Veil from an ordinary terminal"
+            if _MACOS
+            else "Allow user namespaces on this machine or container"
+        )
         raise SettingsError(
             f"The settings ask for a sandbox, and it cannot start: {reason}. "
-            'Allow user namespaces on this machine or container, or set sandbox.mode to "off".'
+            f'{advice}, or set sandbox.mode to "off".'
         )
 
 
@@ -103,7 +116,7 @@ def _anchor(path: Path, writable: Sequence[Path]) -> Path:
     return path
 
 
-def seatbelt_options(confinement: Confinement) -> list[str]:
+def seatbelt_options(confinement: Confinement, root: Path) -> list[str]:
     """sandbox-exec's options. Later rules win, and paths go in as parameters, so none needs quoting."""
     parameters: list[str] = []
 
@@ -118,17 +131,20 @@ def seatbelt_options(confinement: Confinement) -> list[str]:
         "(version 1) (deny default)",
         "(allow file-read* process-exec process-fork sysctl-read ipc-posix* pseudo-tty)",
         "(allow signal process-info* (target same-sandbox))",
-        '(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))',
+        *(f'(allow mach-lookup (global-name "com.apple.{name}"))' for name in _USER_SERVICES),
         '(allow file-write* file-ioctl (regex #"^/dev/(null|zero|fd/|ptmx|ttys)"))',
+        # Here-documents and compilers need these. A project that lies in one stays as the settings say.
+        *rules("allow file-write*", ["/tmp", tempfile.gettempdir()]),
+        *rules("deny file-write*", [root]),
         *rules("allow file-write*", confinement.writable),
         *rules("deny file-write-unlink", (parent for path in guarded for parent in path.parents), "literal"),
         *rules("deny file-write*", guarded),
-        *rules("deny file-read*", confinement.masked),
+        *rules("deny file-read*", [*confinement.masked, Path.home() / "Library/Keychains"]),
     ]
     if confinement.network:
         profile += [
             '(allow system-socket) (allow network* (local ip "*:*") (remote ip "*:*"))',
             '(allow network-outbound (literal "/private/var/run/mDNSResponder"))',
-            '(allow mach-lookup (global-name-regex #"^com\\.apple\\.(trustd|SystemConfiguration|networkd)"))',
+            *(f'(allow mach-lookup (global-name-prefix "com.apple.{name}"))' for name in _NETWORK_SERVICES),
         ]
     return ["-p", "\n".join(profile), *parameters]
