@@ -1,10 +1,13 @@
 """OpenTelemetry spans by the GenAI conventions, made from a session's events. Imported only when on."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
+from urllib.request import getproxies
 
+import requests
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.util.types import AttributeValue
@@ -23,17 +26,56 @@ from veil.core.events import (
 )
 from veil.core.messages import Message, ToolCall
 from veil.core.tasks import Task
+from veil.process.proxies import proxy_for
 from veil.settings.models import Telemetry
+from veil.settings.providers import Provider
 
 _FLUSH_SECONDS = 2
+_VENDORS = {
+    "claude-cli": "anthropic",
+    "codex-cli": "openai",
+    "claude": "anthropic",  # the names that detection gives
+    "codex": "openai",
+}
+_VENDORS_BY_DOMAIN = {
+    "anthropic.com": "anthropic",
+    "azure.com": "azure.ai.openai",
+    "amazonaws.com": "aws.bedrock",
+    "generativelanguage.googleapis.com": "gcp.gemini",
+    "aiplatform.googleapis.com": "gcp.vertex_ai",
+    "cohere.ai": "cohere",
+    "deepseek.com": "deepseek",
+    "groq.com": "groq",
+    "mistral.ai": "mistral_ai",
+    "openrouter.ai": "openrouter",
+    "perplexity.ai": "perplexity",
+    "api.x.ai": "x_ai",
+}
 
 
 @contextmanager
-def tracing(settings: Telemetry) -> Iterator[Callable[[], Listener]]:
+def tracing(settings: Telemetry, providers: Mapping[str, Provider] = {}) -> Iterator[Callable[[], Listener]]:
     """Gives a maker of listeners, one for each session. Leaving the block sends what is left."""
     turns: dict[str, Span] = {}
+    vendors = _VENDORS | {name: _vendor(provider) for name, provider in providers.items()}
     with _tracer(settings) as tracer:
-        yield lambda: _SessionSpans(tracer, settings.capture_content, turns).hear
+        yield lambda: _SessionSpans(tracer, settings.capture_content, turns, vendors).hear
+
+
+def _vendor(provider: Provider) -> str:
+    """By the conventions, a server that is not known goes by the maker of the API that it speaks."""
+    host = str(getattr(provider, "base_url", "")).partition("://")[2].partition("/")[0].lower()
+    known = (vendor for domain, vendor in _VENDORS_BY_DOMAIN.items() if host.endswith(domain))
+    return next(known, _VENDORS.get(provider.type, provider.type))
+
+
+class _ProxiedSession(requests.Session):
+    """Keeps Veil's rule for proxies in place of that of `requests`."""
+
+    def merge_environment_settings(self, url: Any, *args: Any, **options: Any) -> Any:
+        proxy = proxy_for(url)
+        found = super().merge_environment_settings(url, *args, **options)
+        return {**found, "proxies": {"all": proxy} if proxy else {}}
 
 
 @contextmanager
@@ -49,7 +91,9 @@ def _tracer(settings: Telemetry) -> Iterator[Tracer]:
     resource = Resource.create({"service.name": "veil"}).merge(OTELResourceDetector().detect())
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     url = settings.endpoint and settings.endpoint.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url, timeout=_FLUSH_SECONDS)))
+    session = _ProxiedSession() if getproxies() else None  # any session replaces a credential provider's
+    exporter = OTLPSpanExporter(url, timeout=_FLUSH_SECONDS, session=session)
+    provider.add_span_processor(BatchSpanProcessor(exporter))
     try:
         yield provider.get_tracer("veil")
     finally:
@@ -67,8 +111,10 @@ class _Attempt:
 class _SessionSpans:
     """A turn holds attempts, and an attempt holds steps and tools."""
 
-    def __init__(self, tracer: Tracer, content: bool, turns: dict[str, Span]) -> None:
-        self._tracer, self._content, self._turns = tracer, content, turns
+    def __init__(
+        self, tracer: Tracer, content: bool, turns: dict[str, Span], vendors: dict[str, str]
+    ) -> None:
+        self._tracer, self._content, self._turns, self._vendors = tracer, content, turns, vendors
         self._turn: Span | None = None
         self._earlier_attempts = 0
         self._attempts: list[_Attempt] = []
@@ -87,7 +133,7 @@ class _SessionSpans:
             case AttemptStarted(provider, model):
                 if self._attempts:
                     self._attempts[-1].ended = now
-                span = self._start(f"attempt {provider}", self._turn, _model(provider, model))
+                span = self._start(f"attempt {provider}", self._turn, self._model(provider, model))
                 self._attempts.append(_Attempt(span, provider, model))
                 self._idle_since, self._step = now, None
             case Recorded(message):
@@ -137,16 +183,18 @@ class _SessionSpans:
         attempt = self._attempts[-1]
         asked, replied = self._step or (self._idle_since, now)
         attributes: dict[str, AttributeValue] = {
-            **_model(attempt.provider, attempt.model),
+            **self._model(attempt.provider, attempt.model),
             "gen_ai.operation.name": "chat",
             "gen_ai.usage.input_tokens": used.usage.input_tokens,
             "gen_ai.usage.output_tokens": used.usage.output_tokens,
             "gen_ai.usage.cache_read.input_tokens": used.usage.cached_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": used.usage.cache_write_tokens,
         }
         if used.model:
             attributes["gen_ai.response.model"] = used.model
         if used.usage.cost_usd is not None:
             attributes["veil.cost_usd"] = used.usage.cost_usd
+            attributes["veil.cost_estimated"] = used.usage.estimated
         name = f"chat {attempt.model or ''}".strip()
         self._start(name, attempt.span, attributes, SpanKind.CLIENT, asked).end(replied)
         self._idle_since, self._step = now, None
@@ -174,7 +222,7 @@ class _SessionSpans:
             _finish(self._tools.popitem()[1], None)
         turn.set_attribute("veil.task.status", task.status)
         if task.provider:
-            turn.set_attributes(_model(task.provider, task.model))
+            turn.set_attributes(self._model(task.provider, task.model))
         if self._content and task.output is not None:
             text = task.output if isinstance(task.output, str) else dumps(task.output)
             turn.set_attribute("gen_ai.output.messages", _said("assistant", text))
@@ -182,9 +230,9 @@ class _SessionSpans:
         self._turn = None
         self._turns.pop(task.task_id, None)
 
-
-def _model(provider: str, model: str | None) -> dict[str, AttributeValue]:
-    return {"gen_ai.provider.name": provider} | ({"gen_ai.request.model": model} if model else {})
+    def _model(self, provider: str, model: str | None) -> dict[str, AttributeValue]:
+        names = {"gen_ai.provider.name": self._vendors.get(provider, provider), "veil.provider": provider}
+        return {**names, **({"gen_ai.request.model": model} if model else {})}
 
 
 def _said(role: str, text: str) -> str:
