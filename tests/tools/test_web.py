@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.cli.samples import PNG
 from tests.tools.calling import Caller, toolbox
 from veil.tools.fetching import is_public
 
@@ -106,7 +107,7 @@ async def test_big_and_unreadable_answers(call, site):
     site.pages = {
         "/bomb": (200, {"Content-Encoding": "gzip"}, gzip.compress(b"x" * 1_000_000) * 1000),
         "/zip": (200, {"Content-Type": "application/zip"}, b"PK\0"),
-        "/png": (200, {}, b"\x89PNG\r\n\x1a\n"),
+        "/png": (200, {}, PNG),
         "/deep": (200, HTML, b"<div>" * 5000 + b"bottom"),
         "/codec": (200, {"Content-Type": "text/plain; charset=hex"}, b"zz"),
         "/corrupt": (200, {"Content-Encoding": "gzip"}, b"plain"),

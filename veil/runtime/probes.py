@@ -1,14 +1,13 @@
 """`veil doctor --live`: a few real questions to one provider, outside any session and any project."""
 
-import base64
 import secrets
-import struct
-import zlib
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 
 import anyio
 
+from veil.core import images
 from veil.core.engine import Brief, Finding
 from veil.core.errors import EngineError
 from veil.core.messages import Image, Message, ToolCall, ToolResult, user_message
@@ -25,7 +24,7 @@ from veil.store.usage import Payer
 
 _SECONDS = 180
 _TOOL = ToolSpec("probe_code", "Returns today's code.", {"type": "object", "properties": {}}, "internal")
-_COLOURS = {"red": b"\xff\0\0", "green": b"\0\xb0\0", "blue": b"\0\0\xff", "yellow": b"\xff\xff\0"}
+_COLOURS = ("red", "green", "blue", "yellow")
 
 
 class _Conversation:
@@ -92,10 +91,8 @@ async def probe(host: Host, config: Configuration, name: str) -> list[Finding]:
         question = user_message("Which code did I give you?")
         findings.append(await expect("resume", talk, question, code, f"It remembers, through {way}."))
         if reader_for(route, capabilities).images:
-            colour = secrets.choice(list(_COLOURS))
-            question = user_message(
-                "Name this image's colour in one English word.", _square(_COLOURS[colour])
-            )
+            colour = secrets.choice(_COLOURS)
+            question = user_message("Name this image's colour in one English word.", _square(colour))
             findings.append(await expect("image", begin(), question, colour, "It sees images."))
         else:
             findings.append(Finding("image", "warning", "Not tried: it is not set up to take images."))
@@ -112,12 +109,9 @@ def _code() -> str:
     return f"veil-{secrets.token_hex(3)}"
 
 
-def _square(pixel: bytes, side: int = 64) -> Image:
-    """A PNG of one colour."""
-    chunks = (
-        b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0),
-        b"IDAT" + zlib.compress((b"\0" + pixel * side) * side),
-        b"IEND",
-    )
-    body = b"".join(struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
-    return Image("image/png", base64.b64encode(b"\x89PNG\r\n\x1a\n" + body).decode())
+def _square(colour: str) -> Image:
+    from PIL import Image as pillow
+
+    file = BytesIO()
+    pillow.new("RGB", (64, 64), colour).save(file, "PNG")
+    return images.encode(file.getvalue())

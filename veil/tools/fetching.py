@@ -10,6 +10,7 @@ import anyio
 import httpx2
 
 from veil.core.errors import ToolError
+from veil.process.proxies import proxy_for
 
 SECONDS = 30
 BODY_BYTES = 4 << 20
@@ -52,7 +53,7 @@ async def fetch(address: str, *, allow_private: bool) -> Page:
     with _explained():
         url = httpx2.URL(address)
         for _ in range(REDIRECTS + 1):
-            page = await _get(url, await _resolve(url, allow_private))
+            page = await _get(url, allow_private)
             if page.location is None or not _stays(url, target := httpx2.URL(page.location)):
                 return page
             url = target
@@ -84,7 +85,18 @@ async def _resolve(url: httpx2.URL, allow_private: bool) -> list[str]:
     return addresses
 
 
-async def _get(url: httpx2.URL, addresses: list[str]) -> Page:
+async def _get(url: httpx2.URL, allow_private: bool) -> Page:
+    proxy = proxy_for(str(url))
+    if proxy and allow_private:
+        return await _get_from(url, url.host, proxy)
+    try:
+        addresses = await _resolve(url, allow_private)
+    except socket.gaierror as error:
+        advice = " The proxy may know it: the user can allow that with web.allow_private." if proxy else ""
+        raise ToolError(f"The request failed: {url.host} cannot be looked up: {error}.{advice}") from None
+    # A proxy looks the name up again, and only a certificate shows that it has reached the same server.
+    if proxy and url.scheme == "https":
+        return await _get_from(url, url.host, proxy)
     for address in addresses[:-1]:
         try:
             return await _get_from(url, address)
@@ -93,16 +105,17 @@ async def _get(url: httpx2.URL, addresses: list[str]) -> Page:
     return await _get_from(url, addresses[-1])
 
 
-async def _get_from(url: httpx2.URL, address: str) -> Page:
+async def _get_from(url: httpx2.URL, address: str, proxy: str | None = None) -> Page:
     """Connects to the address itself. Looking the name up again could give another answer."""
+    # With a transport of its own, the client reads no proxy from the environment. Making one is slow.
+    transport = await anyio.to_thread.run_sync(lambda: httpx2.AsyncHTTPTransport(proxy=proxy))
     async with (
-        # With a transport of its own, the client uses no proxy from the environment.
-        httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport()) as client,
+        httpx2.AsyncClient(transport=transport) as client,
         client.stream(
             "GET",
             url.copy_with(host=address),
             headers={**_HEADERS, "Host": url.netloc.decode()},
-            extensions={"sni_hostname": url.raw_host.decode()},
+            extensions={} if proxy else {"sni_hostname": url.raw_host.decode()},
             timeout=httpx2.Timeout(None, connect=5),
         ) as response,
     ):

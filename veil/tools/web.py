@@ -1,6 +1,7 @@
 """web_fetch and web_search. Their libraries are imported on first use."""
 
 import json
+import os
 from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import urlencode, urljoin
@@ -8,10 +9,11 @@ from urllib.parse import urlencode, urljoin
 import anyio
 from pydantic import AnyHttpUrl, Field, ValidationError, field_validator
 
+from veil.core import images
 from veil.core.errors import ToolError
 from veil.core.tools import Output, Tool, ToolContext
+from veil.process.proxies import proxy_for
 from veil.settings.sections import Web
-from veil.tools import images
 from veil.tools.function import Arguments, tool
 
 if TYPE_CHECKING:
@@ -89,7 +91,7 @@ async def _download(url: str, settings: Web) -> Output:
     if page.location:
         return Output(f"The page redirects to {page.location[:8000]}. To follow, fetch that URL.")
     if images.media_type(page.body):
-        return Output(page.url, images=(images.encode(page.body),))
+        return Output(page.url, images=(await images.fit(page.body),))
     text = await anyio.to_thread.run_sync(_text, page, abandon_on_cancel=True)
     if page.status >= 400:
         raise ToolError(f"HTTP {page.status} from {page.url}\n{text[:1000]}".strip())
@@ -149,7 +151,9 @@ def _ddgs(query: str) -> list[_Result]:
     from ddgs.exceptions import DDGSException
 
     try:
-        hits = DDGS().text(query, max_results=RESULTS)
+        hits = DDGS(os.environ.get("DDGS_PROXY") or proxy_for("https://duckduckgo.com")).text(
+            query, max_results=RESULTS
+        )
     except DDGSException as error:
         raise ToolError(f"The search gave nothing: {error}") from None
     return [(hit["title"], hit["href"], hit["body"]) for hit in hits]
