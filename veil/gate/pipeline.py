@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import anyio
 
@@ -40,8 +41,9 @@ class Gate:
         """What the model is told of. The same tools give the same tuple."""
         tools = tuple(tools)
         if tools != self._offer[0]:
+            hidden = self._hidden if any(policy.has_read_rules for policy in self._policies) else None
             specs = (
-                spec
+                replace(spec, hidden=hidden)
                 if all(policy.enforceable_on_twin(spec) for policy in self._policies)
                 else replace(spec, replaceable=False)
                 for spec in (tool.spec for tool in tools)
@@ -128,6 +130,9 @@ class Gate:
             text += f"\n\n[From a hook] {self._cap(self._redact(note))}"
         diff = result.diff and self._redact(result.diff)
         return result if (text, diff) == (result.text, result.diff) else replace(result, text=text, diff=diff)
+
+    def _hidden(self, path: Path) -> bool:
+        return any(policy.restricts_reading(path) for policy in self._policies)
 
     def _unusable(self, call: ToolCall, tool: Tool | None) -> str:
         if tool is None:

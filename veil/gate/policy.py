@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _PLANNING = Ruling("deny", "Plan mode changes nothing. Read and search, then present a plan to the user.")
 _LOGIN = Ruling("deny", "That file holds a CLI's login, which no agent may touch.")
+_READING = ToolSpec("read_file", "", {}, "read")
 
 
 class Policy:
@@ -175,14 +176,36 @@ class Policy:
             return self._private_web and not any(rule.pattern for rule, _ in self.restrictions(spec))
         if spec.effect not in ("read", "write"):
             return True
-        # Claude Code 2.1 tells whether an edit's text is in the file before any hook has run.
-        if any(rule.tool == "read_file" for rule, _ in self._restrictions):
-            return False
+        # The gate sees which folder is searched, but not which files.
         if spec.name in ("grep", "glob", "list_dir") and (
             any(rule.path for rule, _ in self.restrictions(spec)) or any(map(self.in_project, self._logins))
         ):
             return False
-        return not self._holds_keys
+        return self.against_file_twins is None and not self.has_read_rules
+
+    @cached_property
+    def against_file_twins(self) -> str | None:
+        """Why the CLIs may not use their own tools for reading and editing files, as a clause."""
+        for rule, _ in self._restrictions:
+            if rule.tool == "read_file" and rule.path is None:
+                return f"the rule {rule.text} restricts reading every file"
+        # A CLI copies what it reads, and these are the places where projects usually keep a key.
+        settings = (path for path in self._settings_files if self.in_project(os.path.realpath(path)))
+        for path in sorted({*settings, *Path(self.root).glob(".env*"), *Path(self.cwd).glob(".env*")}):
+            if self.restrict_file(_READING, locate(str(path), self.cwd)).action == "deny":
+                continue
+            with suppress(OSError):
+                if path.is_file() and self._redact(text := path.read_text(errors="replace")) != text:
+                    return f"{path} holds a provider's key, and no rule denies reading it"
+        return None
+
+    @property
+    def has_read_rules(self) -> bool:
+        return any(rule.tool == "read_file" for rule, _ in self._restrictions)
+
+    def restricts_reading(self, path: Path) -> bool:
+        """Whether a rule denies reading this file, or asks first."""
+        return self.restrict_file(_READING, locate(str(path), self.cwd)) is not ALLOW
 
     def unguardable(self) -> str | None:
         """Why an engine whose tools do not pass the gate would break this policy."""
@@ -230,13 +253,3 @@ class Policy:
     @cached_property
     def _protected(self) -> Protected:
         return Protected(self.root, self._home, self._settings_files, self._agent)
-
-    @cached_property
-    def _holds_keys(self) -> bool:
-        """Whether a provider's key lies where projects usually keep one. A CLI copies what it reads."""
-        settings = (path for path in self._settings_files if self.in_project(os.path.realpath(path)))
-        for path in {*settings, *Path(self.root).glob(".env*"), *Path(self.cwd).glob(".env*")}:
-            with suppress(OSError):
-                if path.is_file() and self._redact(text := path.read_text(errors="replace")) != text:
-                    return True
-        return False

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, assert_never
 
 import anyio
@@ -81,6 +82,10 @@ class Calls:
         if entry is None or entry.runner == "veil" or entry.settled.is_set():
             return
         with self._watchdog.paused():
+            if entry.runner is None and not await self._may_learn(entry.call):
+                self._diverged = True
+                entry.settled.set()
+                return
             shown = await self._turn.observe(entry.call, result)
         # The PostToolUse hook cannot do this job: it gets no text, and it misses failed calls (2.1.358).
         if result.text not in shown.text or shown.images != result.images:
@@ -88,6 +93,17 @@ class Calls:
         elif added := shown.text.replace(result.text, "", 1).strip():
             self._context.append(added)
         entry.settled.set()
+
+    async def _may_learn(self, call: ToolCall) -> bool:
+        """The CLI refuses an edit whose text is not in the file before any hook has run (2.1.358).
+
+        Of a hidden file, the model must get the gate's word instead.
+        """
+        hidden = next((spec.hidden for spec in self._turn.brief.tools if spec.name == call.name), None)
+        path = call.arguments.get("path")
+        if hidden is None or not isinstance(path, str) or "\0" in path or not hidden(Path(path)):
+            return True
+        return (await self._turn.authorize(call)).allowed
 
     async def _find(self, given: JsonObject) -> _Open:
         """The CLI starts on a call while the reply is still streaming, so this waits for the commit."""
