@@ -65,7 +65,7 @@ def web_tools(settings: Web) -> tuple[Tool, ...]:
             text = latest[arguments.url] = output.text
         if arguments.offset >= len(text):
             raise ToolError(f"The page has only {len(text)} characters.")
-        end = arguments.offset + PAGE_CHARACTERS
+        end = arguments.offset + context.room(PAGE_CHARACTERS)
         more = f"\n[The page goes on. Continue with offset={end}.]" if len(text) > end else ""
         return Output(text[arguments.offset : end] + more)
 
@@ -79,7 +79,7 @@ def web_tools(settings: Web) -> tuple[Tool, ...]:
         entries = (
             "\n".join(" ".join(part.split())[:1000] for part in result) for result in results[:RESULTS]
         )
-        return "\n\n".join(entries) or "No results."
+        return "\n\n".join(entries)[: context.room(PAGE_CHARACTERS)] or "No results."
 
     return web_fetch, web_search
 
