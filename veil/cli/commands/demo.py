@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import anyio
 
-from veil.cli import story
+from veil.cli import demo_script
 from veil.cli.options import Common, Json, new_app
 from veil.cli.output import Style, is_terminal, out_json
 from veil.cli.progress import Progress
@@ -48,12 +48,12 @@ def demo(json: Json = False) -> None:
     stage.line(f"{_NAMES[first[1]]} starts a fix and hits its usage limit. {_NAMES[second[1]]} finishes it.")
     stage.line("The engines, tools and tests are real. The model is scripted: no key, no network.", "dim")
     stage.line("")
-    stage.line(f"> {story.PROMPT}", "bold")
+    stage.line(f"> {demo_script.PROMPT}", "bold")
     pace = 0.9 if is_terminal(stream) else 0
     with (
         _elsewhere() as folder,
-        ScriptedModel(story.opening(pace)) as opening,
-        ScriptedModel(story.ending(pace)) as ending,
+        ScriptedModel(demo_script.opening(pace)) as opening,
+        ScriptedModel(demo_script.ending(pace)) as ending,
     ):
         providers = {first[0]: opening.provider(first[1]), second[0]: ending.provider(second[1])}
         _furnish(folder, providers)
@@ -61,7 +61,7 @@ def demo(json: Json = False) -> None:
         task = run(Common(), lambda runtime: _perform(runtime, stage))
         if task.status != "completed":
             raise VeilError(f"The demo did not finish. {task.error.message if task.error else task.status}")
-        tests = subprocess.run(story.TEST, shell=True, stdin=subprocess.DEVNULL, capture_output=True)
+        tests = subprocess.run(demo_script.TEST, shell=True, stdin=subprocess.DEVNULL, capture_output=True)
         if tests.returncode or not ending.requests:
             raise VeilError("The demo went wrong: the turn did not change hands, or the tests still fail.")
     handed = count(len(ending.requests[0].results), "tool call")
@@ -110,10 +110,10 @@ def _furnish(folder: Path, providers: dict[str, JsonObject]) -> None:
     settings = {
         "providers": providers,
         "routing": {"default": first, "fallback": [second]},
-        "permissions": {"mode": "acceptEdits", "allow": [f"bash({story.TEST})"]},
+        "permissions": {"mode": "acceptEdits", "allow": [f"bash({demo_script.TEST})"]},
     }
     (folder / "home/.veil/settings.json").write_text(dumps(settings))
-    for name, text in story.FILES.items():
+    for name, text in demo_script.FILES.items():
         (folder / "shop" / name).write_text(text)
 
 
@@ -134,7 +134,7 @@ async def _perform(runtime: Runtime, stage: Progress) -> Task:
     async with anyio.create_task_group() as group, runtime.session() as session:
         group.start_soon(stage.tick)
         session.subscribe(watch)
-        task = await session.run(story.PROMPT)
+        task = await session.run(demo_script.PROMPT)
         group.cancel_scope.cancel()
         stage.clear()
     return task

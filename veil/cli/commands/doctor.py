@@ -2,22 +2,28 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
+import anyio
 import typer
+from typer.core import TyperCommand
 
-from veil.cli import describe
+from veil.cli import describe, handover_checks
 from veil.cli.options import Common, Json, grouped, new_app
-from veil.cli.output import Style, out, out_json, paint, write
+from veil.cli.output import Style, err, out, out_json, paint, write
 from veil.cli.running import run
 from veil.core.engine import Finding
-from veil.core.errors import SettingsError, VeilError
+from veil.core.errors import NotFound, SettingsError, VeilError
 from veil.core.wording import printable
 from veil.gate.policy import Policy
 from veil.runtime.probes import probe
+from veil.runtime.router import configured
 from veil.runtime.runtime import Runtime
 from veil.settings.loading import Configuration
+from veil.settings.providers import VendorCliProvider
 from veil.store.database import locate
 from veil.tools import sandbox
 
@@ -37,7 +43,16 @@ class Report:
     providers: dict[str, list[Finding]]
 
 
-@app.command()
+class _BareLive(TyperCommand):
+    """Lets `--live` stand without its value, which Typer has no option for."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        pairs = zip(args, [*args[1:], "-"], strict=False)
+        spelled = ["--live=" if word == "--live" and after.startswith("-") else word for word, after in pairs]
+        return super().parse_args(ctx, spelled)
+
+
+@app.command(cls=_BareLive)
 @grouped
 def doctor(
     *,
@@ -46,7 +61,11 @@ def doctor(
     ] = None,
     live: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Also ask this provider's model: text, resume, image, MCP."),
+        typer.Option(
+            metavar="[NAME]",
+            help="Also hand a tiny turn along your chain. With NAME, ask that provider's model instead: "
+            "text, resume, image, MCP.",
+        ),
     ] = None,
     json: Json = False,
     common: Common,
@@ -54,7 +73,9 @@ def doctor(
     """Check the settings and each provider, spending no tokens unless --live. Exit status 1 is an error."""
     told: list[str] = []
     names = list(dict.fromkeys([*(provider or ()), *([live] if live else ())]))
-    report = run(common, lambda runtime: _examine(runtime, names, live, told), tell=told.append)
+    if live is not None:
+        err(f"This spends tokens: a few short requests to {live or 'each provider of your chain'}.", "yellow")
+    report = run(common, lambda runtime: _examine(runtime, names, live, common, told), tell=told.append)
     if json:
         out_json(report)
     else:
@@ -64,24 +85,61 @@ def doctor(
     raise typer.Exit(0 if report.ok else 1)
 
 
-async def _examine(runtime: Runtime, names: Sequence[str], live: str | None, told: list[str]) -> Report:
+async def _examine(
+    runtime: Runtime, names: Sequence[str], live: str | None, common: Common, told: list[str]
+) -> Report:
     config = runtime.config
     setup, providers = [*_setup(config), *_agents(config)], {}
     try:
         providers = await runtime.doctor(names)
-        if live and all(finding.level != "error" for finding in providers[live]):
+        for name, findings in providers.items():
+            findings += await _offline(runtime, name, findings)
+        if live == "":
+            setup += await _along_the_chain(runtime, providers, common)
+        elif live and _sound(providers[live]):
             providers[live] += await probe(runtime.host, await runtime.configuration(), live)
         for status in await runtime.providers():
             if status.cooldown and status.name in providers:
                 until = describe.moment(status.cooldown.until)
-                text = f"It rests until {until} ({status.cooldown.kind}). `veil providers clear` ends that."
+                text = f"In cooldown until {until} ({status.cooldown.kind}). `veil providers clear` ends it."
                 providers[status.name].append(Finding("cooldown", "warning", text))
     except SettingsError as error:
         setup.append(Finding("providers", "error", str(error)))
     if providers and not config.settings.providers:
         setup.append(Finding("providers", "ok", told[-1]))
-    everything = (finding for findings in (setup, *providers.values()) for finding in findings)
-    return Report(all(finding.level != "error" for finding in everything), setup, providers)
+    return Report(all(map(_sound, (setup, *providers.values()))), setup, providers)
+
+
+def _sound(findings: Sequence[Finding]) -> bool:
+    return all(finding.level != "error" for finding in findings)
+
+
+async def _offline(runtime: Runtime, name: str, findings: Sequence[Finding]) -> list[Finding]:
+    """It needs no login, so a binary that was found is tested whatever else is wrong."""
+    provider = (await runtime.configuration()).settings.providers[name]
+    found = {finding.topic: finding.text for finding in findings if finding.level != "error"}
+    if not isinstance(provider, VendorCliProvider) or "binary" not in found:
+        return []
+    binary, release, home = Path(found["binary"]), found.get("version", ""), runtime.config.home
+    return [await handover_checks.offline(provider, binary, release, home, runtime.host.children)]
+
+
+async def _along_the_chain(
+    runtime: Runtime, providers: dict[str, list[Finding]], common: Common
+) -> list[Finding]:
+    """Without the providers that were not asked for or have failed already."""
+    config = await runtime.configuration()
+    usable = {name for name, findings in providers.items() if _sound(findings)}
+    chain = [route for route in configured(config.settings, "default") if route.partition("/")[0] in usable]
+    if not chain:
+        return [Finding("handover", "warning", "Not tried: no provider of the chain is usable.")]
+    sessions: list[str] = []
+    try:
+        return await handover_checks.live(chain, config.cwd, common.settings, common.trust, sessions)
+    finally:
+        for id in sessions:  # or `--continue` would pick one up
+            with anyio.CancelScope(shield=True), suppress(NotFound):
+                await runtime.sessions.delete(id)
 
 
 def _setup(config: Configuration) -> Iterator[Finding]:
@@ -105,7 +163,9 @@ def _agents(config: Configuration) -> Iterator[Finding]:
     for name in config.agent_names():
         try:
             agent = config.agent(name, warn=warnings.append)
-            Policy.of(config, agent, "default")
+            reason = Policy.of(config, agent, "default").against_file_twins
+            if reason and any(isinstance(p, VendorCliProvider) for p in config.settings.providers.values()):
+                warnings.append(f"{name}: Claude Code and Codex lose their own file tools, because {reason}.")
             if agent.sandbox.mode != "off":
                 sandbox.require()
             sound.append(name)
