@@ -161,6 +161,14 @@ EngineFactory = Callable[[Any, Site], Engine]
 """What an entry point in the group `veil.engines` names. It gets the provider's expanded settings."""
 
 
+@runtime_checkable
+class WindowSource(Protocol):
+    """An engine that can ask its server for a model's context window before the first request."""
+
+    async def context_window(self, model: str | None) -> int | None:
+        """In tokens, or None if the server does not say. It raises nothing, and is cheap to ask again."""
+
+
 @dataclass(frozen=True, slots=True)
 class ForeignSession:
     """A session that the user had with a CLI, outside Veil."""

@@ -62,11 +62,20 @@ class ToolError(Exception):
 class EngineError(VeilError):
     """A provider failed. The kind alone decides what the runtime does next."""
 
-    def __init__(self, kind: ErrorKind, message: str, *, retry_at: float | None = None) -> None:
+    def __init__(
+        self,
+        kind: ErrorKind,
+        message: str,
+        *,
+        retry_at: float | None = None,
+        context_window: int | None = None,
+    ) -> None:
         super().__init__(message)
         self.kind: ErrorKind = kind
         self.retry_at = retry_at
         """When the provider says that it will work again, in seconds since the epoch."""
+        self.context_window = context_window
+        """Of an overflow: how many tokens a request may have, if the provider has said."""
 
 
 def sole(error: BaseException) -> BaseException:

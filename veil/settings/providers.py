@@ -90,10 +90,13 @@ class Provider(Section):
 
 
 class OpenAIProvider(Provider):
-    """Any OpenAI-compatible Chat Completions API."""
+    """Any OpenAI-compatible API."""
 
     type: Literal["openai"] = "openai"
     base_url: Url = "https://api.openai.com/v1"
+    api: Literal["chat", "responses"] | None = Field(
+        default=None, description="Chat Completions or Responses. Left out, Veil chooses."
+    )
     api_key: Key | None = Field(default=None, repr=False)
     headers: dict[str, str] = Field(default={}, repr=False, description="Sent with every request.")
     extra_body: dict[str, Any] = Field(default={}, description="Added to the body of every request.")

@@ -79,7 +79,10 @@ def write(seen: Seen, actions: Sequence[Action], end: End) -> Iterator[Event]:
         "prompt_tokens": end.input_tokens,
         "completion_tokens": end.output_tokens,
         "total_tokens": (end.input_tokens or 0) + end.output_tokens,
-        "prompt_tokens_details": {"cached_tokens": end.cached_tokens},
+        "prompt_tokens_details": {
+            "cached_tokens": end.cached_tokens,
+            "cache_write_tokens": end.cache_write_tokens,
+        },
     }
     yield chunk(choices=[], usage=usage if end.cost_usd is None else usage | {"cost": end.cost_usd})
     yield "data: [DONE]\n\n"

@@ -1,4 +1,4 @@
-"""OpenAI's Responses format, which Codex speaks."""
+"""OpenAI's Responses format, which Codex and the `openai` engine speak."""
 
 import json
 import secrets
@@ -132,7 +132,10 @@ def _spoken(id: str, run: Sequence[Say | Think]) -> JsonObject:
 def _ending(response: JsonObject, end: End) -> JsonObject:
     usage = {
         "input_tokens": end.input_tokens,
-        "input_tokens_details": {"cached_tokens": end.cached_tokens},
+        "input_tokens_details": {
+            "cached_tokens": end.cached_tokens,
+            "cache_write_tokens": end.cache_write_tokens,
+        },
         "output_tokens": end.output_tokens,
         "total_tokens": (end.input_tokens or 0) + end.output_tokens,
     }
