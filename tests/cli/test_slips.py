@@ -55,7 +55,7 @@ def test_a_schema_can_come_through_a_pipe(cli, model):
 @pytest.mark.parametrize(
     ("files", "status", "said"),
     [
-        (["agents/x.md"], 2, "x.md is not read. Move it to"),
+        (["agents/x.json"], 2, "x.json is not read. Move it to"),
         (["agents/x/AGENTS.md"], 2, "AGENTS.md is not read. Rename it to AGENT.md."),
         (["agents/x/AGENT.md", "agents/x/agent.json.txt"], 0, "Rename it to agent.json."),
         (["agents/x/AGENT.md", "skills/y/SKILLS.md"], 0, "Rename it to SKILL.md."),

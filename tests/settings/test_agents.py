@@ -51,11 +51,11 @@ def test_an_unknown_key_warns_and_the_file_stays_as_it_is(project, write):
     text = '{"modle": "x", "goal": "y", // mine\n "effort": "low",'
     text += '"chat": {"limits": {"max_step": 1, "timeout": 2}}}'
     path = write(project / ".veil/agents/a/agent.json", text)
-    write(project / ".veil/agents/a/AGENT.md", "---\nname: a\ntools: [Read]\n---\nHi.")
+    write(project / ".veil/agents/a/AGENT.md", "---\nname: a\ncolour: red\n---\nHi.")
     warnings = []
     agent = load(project).agent("a", "chat", warnings.append)
     assert (agent.effort, agent.limits.timeout, agent.model) == ("low", 2, None)
-    assert "'tools' in the front matter is ignored" in warnings[0]
+    assert "colour: Veil has no use for this" in warnings[0]
     assert warnings[1:] == [
         f"{path}: modle: unknown key. Did you mean 'model'? It is ignored.",
         f'{path}: goal: belongs under "daemon". It is ignored.',
@@ -100,14 +100,14 @@ def test_skills(home, project, write):
     assert descriptions == {"pdf": "Reads PDFs.", "plain": "Tidy up", "ship": "Use when: releasing"}
     assert found["pdf"].body == "Steps.\n---\nMore."
     assert len(warnings) == 1
-    assert load(project).warnings == tuple(warnings)
+    assert load(project).warnings == tuple(map(str, warnings))
 
 
 def test_the_prompt_has_its_layers_once_and_the_stable_ones_first(project, write):
     write(project / ".veil/agents/a/AGENT.md", "ROLE")
     write(project / ".veil/agents/narrow/agent.json", {"tools": ["read_file"]})
     write(project / "AGENTS.md", "ROOT-RULES")
-    write(project / "CLAUDE.md", "SHADOWED")
+    write(project / "CLAUDE.md", "ROOT-RULES\n")
     write(project / "src/CLAUDE.md", "INNER-RULES")
     write(project / ".veil/skills/s/SKILL.md", "---\ndescription: LISTED\n---\nON-DEMAND")
     write(project / ".veil/memory/MEMORY.md", "SHARED-NOTE")
@@ -122,7 +122,7 @@ def test_the_prompt_has_its_layers_once_and_the_stable_ones_first(project, write
     marks += ["OWN-NOTE", f"Working folder: {project / 'src'}"]
     assert [text.count(mark) for mark in marks] == [1] * len(marks)
     assert sorted(marks, key=text.index) == marks
-    assert not any(mark in text for mark in ("SHADOWED", "ON-DEMAND", "OTHERS-NOTE", "plan mode"))
+    assert not any(mark in text for mark in ("ON-DEMAND", "OTHERS-NOTE", "plan mode"))
     assert date.fromisoformat(text.rpartition("Date: ")[2])
     assert "LISTED" not in prompt.assemble(config, config.agent("narrow"))
 

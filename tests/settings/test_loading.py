@@ -120,7 +120,7 @@ MISTAKES = [
     (" " * 300_000 + "{}", "larger than the limit of 256 KiB"),
     ({"permisions": {}}, "permisions: unknown key. Did you mean 'permissions'?"),
     ({"mcpServers": {}}, "Did you mean 'mcp_servers'?"),
-    ({"\x1b[2J": 1}, "'\\x1b[2J': unknown key. Choose from: providers"),
+    ({"\x1b[2J": 1}, "'\\x1b[2J': unknown key. Choose from: inherit, providers"),
     (
         {"permissions": {"mode": "acceptedits"}},
         "mode: 'acceptedits' is not valid. Did you mean 'acceptEdits'?",
@@ -203,10 +203,12 @@ def test_references_are_read_when_the_entry_is_used(home, project, write, monkey
 
     monkeypatch.setenv("MY_KEY", "\u201cdummy\u201d")
     with pytest.raises(SettingsError, match=r"providers\.api\.api_key: has a character"):
-        config.provider("api")
+        load(project).provider("api")
 
     monkeypatch.setenv("MY_KEY", "dummy-${HOME}\n")
     monkeypatch.setenv("DATABASE", "sqlite:///a.db")
+    config = load(project)
+    monkeypatch.setenv("MY_KEY", "set too late")
     assert config.provider("api").api_key == "dummy-${HOME}"
     assert config.provider("api").headers == {"A": "plain ${MY_KEY} $5"}
     assert config.expand(config.settings.mcp_servers["docs"], "docs").args == ("--key=dummy-${HOME}",)

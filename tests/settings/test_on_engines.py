@@ -12,7 +12,7 @@ from veil.testing import ENGINES, Call, ScriptedModel, script
 FILES = {
     ".veil/agents/a/AGENT.md": "ROLE-ONE",
     "AGENTS.md": "RULES-ONE",
-    "CLAUDE.md": "SHADOWED",
+    "CLAUDE.md": "@AGENTS.md\nFOR-CLAUDE",
     # Each CLI would find one of these two by itself.
     ".claude/skills/first/SKILL.md": "---\nname: first\ndescription: FIRST-SKILL\n---\nON-DEMAND",
     ".agents/skills/second/SKILL.md": "---\nname: second\ndescription: SECOND-SKILL\n---\nUNUSED",
@@ -64,7 +64,7 @@ async def test_each_layer_arrives_once_and_a_resume_takes_a_new_prompt_and_a_sch
     first, loaded, again, _, retried = model.requests
     for seen in model.requests:
         assert counts(seen, *STEADY) == [1] * len(STEADY)
-    assert counts(first, "ROLE-ONE", "RULES-ONE", "SHADOWED", "ON-DEMAND") == [1, 1, 0, 0]
+    assert counts(first, "ROLE-ONE", "RULES-ONE", "FOR-CLAUDE", "ON-DEMAND") == [1, 1, 1, 0]
     assert "ON-DEMAND" in loaded.results[0]
     assert again.system == first.system
     assert counts(retried, "ROLE-TWO", "RULES-TWO", "ROLE-ONE", "RULES-ONE", "Answer format") == [

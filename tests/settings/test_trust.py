@@ -4,6 +4,7 @@ import pytest
 
 from veil.core.errors import SettingsError
 from veil.runtime.conversation import prompt
+from veil.runtime.conversation.guidance import Guidance
 from veil.settings import skills, trust
 from veil.settings.loading import load
 
@@ -103,6 +104,6 @@ def test_an_untrusted_projects_links_bring_no_outside_file_into_the_prompt(home,
     assert not skills.discover(config)
     with pytest.raises(SettingsError, match="links to outside the project"):
         config.agent("a")
-    with pytest.raises(SettingsError, match="veil trust"):
-        prompt.assemble(config, config.agent())
+    assert "PRIVATE" not in prompt.assemble(config, config.agent())
+    assert "veil trust" in Guidance(config, []).warnings[0]
     assert load(project, trust=True).agent("a").prompt == "PRIVATE"

@@ -1,9 +1,9 @@
-"""Runs the user's hooks, in the format of Claude Code."""
+"""Runs the user's hooks, in the format of Claude Code. An inherited one is treated as its CLI treats it."""
 
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from tempfile import TemporaryFile
 from typing import Any, Literal
@@ -12,11 +12,16 @@ import anyio
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
+from veil.core.claude_tools import CLAUDE_NAMES
+from veil.core.errors import SettingsError
 from veil.core.messages import JsonObject
 from veil.core.tasks import PermissionMode
-from veil.core.tools import ToolContext
-from veil.gate.names import CLAUDE_NAMES, FILE_WRITERS
+from veil.core.tools import Effect, ToolContext, ToolSpec
+from veil.gate import dialects
+from veil.gate.names import FILE_WRITERS, NAMING
 from veil.gate.paths import locate
+from veil.gate.rules import Rule
+from veil.settings.inherited.setup import InheritedHook
 from veil.settings.places import project_of
 from veil.settings.sections import Hook, HookEvent, HookGroup
 
@@ -94,45 +99,52 @@ class Hooks:
     def __contains__(self, event: HookEvent) -> bool:
         return event in self._groups
 
+    def guards(self, *, inherited: bool) -> bool:
+        """Whether there is a PreToolUse hook of this kind."""
+        hooks = (hook for _, hooks in self._groups.get("PreToolUse", ()) for hook in hooks)
+        return any(isinstance(hook, InheritedHook) == inherited for hook in hooks)
+
     async def fire(self, event: HookEvent, match: str = "", **payload: Any) -> Outcome:
         """Run the hooks that match, in order, until one blocks. Each sees the rewrites before it.
 
-        A broken PreToolUse hook blocks. Any other costs a warning.
+        A broken hook costs a warning. A PreToolUse hook of Veil's own then also blocks.
         """
         outcome = Outcome()
-        for name, hook in self._matching(event, match):
-            request = self._request(event, match, name, payload)
-            try:
-                answer = _interpret(event, *await self._run(hook, request))
-            except _Broken as error:
-                reason = f"The {event} hook `{hook.command}` {error}"
-                self._warn(reason)
-                if event != "PreToolUse":
+        for matcher, hooks in self._groups.get(event, ()):
+            for hook in hooks:
+                if (request := self._request(event, matcher, hook, match, payload)) is None:
                     continue
-                answer = _Answer.model_validate({"decision": "block", "reason": reason})
-            self._absorb(answer, outcome)
-            updated = (answer.hook_specific_output or answer).updated_input
-            if event == "PreToolUse" and updated is not None:
-                outcome.arguments = payload["tool_input"] = _from_claude(
-                    updated, request["tool_input"], match
-                )
-            if outcome.blocked or outcome.halt:
-                break
+                answer = await self._ask(event, hook, request)
+                updated = (answer.hook_specific_output or answer).updated_input
+                if event == "PreToolUse" and updated is not None:
+                    if isinstance(hook, InheritedHook):
+                        updated = dialects.rewritten(hook.cli, match, payload["tool_input"], updated)
+                    else:
+                        updated = _from_claude(updated, request["tool_input"], match)
+                    if updated is None:
+                        answer = _blocking(
+                            f"The hook `{hook.command}` rewrote a patch, which Veil cannot apply."
+                        )
+                    else:
+                        outcome.arguments = payload["tool_input"] = updated
+                self._absorb(answer, outcome, may_allow=not isinstance(hook, InheritedHook) or hook.may_allow)
+                if outcome.blocked or outcome.halt:
+                    return outcome
         return outcome
 
-    def _matching(self, event: HookEvent, match: str) -> Iterator[tuple[str, Hook]]:
-        """Each hook, with the name that its matcher knows the tool by."""
-        names = (match, *CLAUDE_NAMES.get(match, ())) if event in TOOL_EVENTS else (match,)
-        for matcher, hooks in self._groups.get(event, ()):
-            name = next(filter(matcher.search, names), None)
-            if name is None and (
-                event in _UNMATCHED_EVENTS or any(re.search(matcher.pattern, n, re.IGNORECASE) for n in names)
-            ):
-                name = match
-            if name is not None:
-                yield from ((name, hook) for hook in hooks)
+    async def _ask(self, event: HookEvent, hook: Hook, request: JsonObject) -> _Answer:
+        try:
+            return _interpret(event, *await self._run(hook, request))
+        except _Broken as error:
+            reason = f"The {event} hook `{hook.command}` {error}"
+            self._warn(reason)
+            strict = hook.blocks_on_failure if isinstance(hook, InheritedHook) else event == "PreToolUse"
+            return _blocking(reason) if strict else _Answer.model_validate({})
 
-    def _request(self, event: HookEvent, tool: str, name: str, payload: JsonObject) -> JsonObject:
+    def _request(
+        self, event: HookEvent, matcher: re.Pattern[str], hook: Hook, match: str, payload: JsonObject
+    ) -> JsonObject | None:
+        """What the hook is told. None if it is not for this event."""
         context = self._context
         request = {
             "hook_event_name": event,
@@ -141,13 +153,26 @@ class Hooks:
             "permission_mode": self._mode,
             "agent": context.agent,
         } | payload
-        if event in TOOL_EVENTS:
-            arguments = payload.get("tool_input", {})
-            path = arguments.get("path")
-            if _names_a_file(tool) and isinstance(path, str) and "\0" not in path:
-                arguments = arguments | {"file_path": locate(path, str(context.cwd)).written}
-            request |= {"tool_name": name, "tool_input": arguments}
-        return request
+        if isinstance(hook, InheritedHook):
+            request["transcript_path"] = os.devnull  # many open it without looking
+        if event not in TOOL_EVENTS:
+            return request if event in _UNMATCHED_EVENTS or _name_for(matcher, match) is not None else None
+        arguments = payload.get("tool_input", {})
+        if isinstance(hook, InheritedHook):
+            told = dialects.tell(hook.cli, match, arguments, str(context.cwd))
+            if told is None or not any(map(matcher.search, (told.name, *told.aliases))):
+                return None
+            if hook.only_if and not _fits(hook.only_if, match, arguments, context):
+                return None
+            if "tool_response" in payload:
+                request["tool_response"] = dialects.response(hook.cli, told, payload["tool_response"])
+            return request | {"tool_name": told.name, "tool_input": told.arguments}
+        if (name := _name_for(matcher, match, *CLAUDE_NAMES.get(match, ()))) is None:
+            return None
+        path = arguments.get("path")
+        if _names_a_file(match) and isinstance(path, str) and "\0" not in path:
+            arguments = arguments | {"file_path": locate(path, str(context.cwd)).written}
+        return request | {"tool_name": name, "tool_input": arguments}
 
     async def _run(self, hook: Hook, request: JsonObject) -> tuple[int, str, str]:
         context = self._context
@@ -155,6 +180,9 @@ class Hooks:
             **context.environ,
             **dict.fromkeys(("VEIL_PROJECT_DIR", "CLAUDE_PROJECT_DIR"), str(project_of(context.root))),
         }
+        folder = context.root
+        if isinstance(hook, InheritedHook):
+            env, folder = env | dict(hook.env), context.cwd
         # Files, not pipes: a hook need not read its input, and may leave a child that holds its output.
         with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
             stdin.write(json.dumps(request, default=str).encode() + b"\n")
@@ -162,7 +190,7 @@ class Hooks:
             try:
                 async with context.children.spawn(
                     ["bash", "-c", hook.command],
-                    cwd=context.root,
+                    cwd=folder,
                     env=env,
                     stdin=stdin,
                     stdout=stdout,
@@ -182,7 +210,7 @@ class Hooks:
             out, err = (os.pread(file.fileno(), MOST_OUTPUT, 0) for file in (stdout, stderr))
         return status, out.decode("utf-8-sig", "replace").strip(), err.decode(errors="replace").strip()
 
-    def _absorb(self, answer: _Answer, outcome: Outcome) -> None:
+    def _absorb(self, answer: _Answer, outcome: Outcome, *, may_allow: bool) -> None:
         specific = answer.hook_specific_output or answer
         decisions = {answer.decision, answer.permission_decision, specific.permission_decision}
         reason = specific.permission_decision_reason or answer.reason or ""
@@ -190,7 +218,7 @@ class Hooks:
             outcome.blocked, outcome.reason = True, reason or "A hook blocked this and gave no reason."
         elif "ask" in decisions:
             outcome.permission, outcome.reason = "ask", reason
-        elif decisions & {"approve", "allow"}:
+        elif may_allow and decisions & {"approve", "allow"}:
             outcome.permission = outcome.permission or "allow"
         outcome.context = "\n".join(filter(None, (outcome.context, specific.additional_context)))
         if answer.system_message:
@@ -199,9 +227,41 @@ class Hooks:
             outcome.halt = self.halted = answer.stop_reason or "A hook ended the turn."
 
 
+def _name_for(matcher: re.Pattern[str], *names: str) -> str | None:
+    """The name that the matcher knows. If only its case differs, that is the first."""
+    if (name := next(filter(matcher.search, names), None)) is not None:
+        return name
+    return names[0] if any(re.search(matcher.pattern, name, re.IGNORECASE) for name in names) else None
+
+
+def _fits(condition: str, tool: str, arguments: JsonObject, context: ToolContext) -> bool:
+    """Whether a call matches the rule in a hook's `if`. In doubt, the hook runs."""
+    effect: Effect = "write" if tool in FILE_WRITERS else "unknown"
+    try:
+        rule = Rule(condition, str(context.root), str(context.cwd), restricts=True)
+        if not rule.covers(ToolSpec(tool, "", {}, effect)):
+            return False
+        if rule.path:
+            return rule.matches_path(locate(str(arguments.get("path", "")), str(context.cwd)))
+        if tool != "bash":
+            return rule.matches_subject(str(arguments.get(NAMING.get(tool, "url"), "")))
+    except (SettingsError, ValueError):
+        return True
+    from veil.gate.shell import parse  # It imports tree-sitter.
+    from veil.gate.wrappers import Command, spellings
+
+    script = parse(str(arguments.get("command", "")))
+    forms = (Command(words).text for command in script.commands for words in spellings(command.words))
+    return bool(script.doubt) or any(map(rule.matches_text, forms))
+
+
+def _blocking(reason: str) -> _Answer:
+    return _Answer.model_validate({"decision": "block", "reason": reason})
+
+
 def _interpret(event: HookEvent, status: int, stdout: str, stderr: str) -> _Answer:
     if status == 2:
-        return _Answer.model_validate({"decision": "block", "reason": stderr})
+        return _blocking(stderr)
     if status != 0:
         raise _Broken(f"failed with status {status}. {stderr[-1000:]}".strip())
     plain = _Answer.model_validate({"additionalContext": stdout if event in _PRINTING_EVENTS else None})

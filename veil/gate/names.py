@@ -1,26 +1,15 @@
-"""Claude Code's names for Veil's tools, which rules and hooks may use instead."""
+"""What rules and hooks call Veil's tools, and which of a tool's arguments they speak of."""
 
-CLAUDE_NAMES = {
-    "bash": ("Bash",),
-    "read_file": ("Read",),
-    "write_file": ("Write",),
-    "edit_file": ("Edit", "MultiEdit"),
-    "delete_file": ("Edit", "Write"),
-    "list_dir": ("LS",),
-    "glob": ("Glob",),
-    "grep": ("Grep",),
-    "web_fetch": ("WebFetch",),
-    "web_search": ("WebSearch",),
-    "todo_write": ("TodoWrite",),
-    "ask_user": ("AskUserQuestion",),
-    "agent_spawn": ("Task", "Agent"),
-}
+from veil.core.claude_tools import CLAUDE_NAMES
 
-FILE_WRITERS = frozenset({"write_file", "edit_file", "delete_file"})
+FILE_WRITERS = frozenset({"write_file", "edit_file", "delete_file", "notebook_edit"})
+AGENT_STARTERS = frozenset({"agent_spawn", "task_spawn", "task_create"})
+NAMING = dict.fromkeys(AGENT_STARTERS, "agent") | {"skill": "name"}
+"""The argument that the pattern in `Agent(reviewer)` or `Skill(deploy)` is matched against."""
+
+_BY_CLAUDE_NAME = {name.lower(): ours for ours, names in reversed(CLAUDE_NAMES.items()) for name in names}
 
 
 def veil_name(name: str) -> str:
     """Veil's spelling of a tool's name, in lower case."""
-    name = name.lower().replace("notebookedit", "edit")
-    twins = (ours for ours, theirs in CLAUDE_NAMES.items() if name in map(str.lower, theirs))
-    return next(twins, name)
+    return _BY_CLAUDE_NAME.get(name.lower(), name.lower())

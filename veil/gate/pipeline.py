@@ -54,9 +54,14 @@ class Gate:
 
     def unguardable(self) -> str | None:
         """Why an engine with ungated tools of its own may not run, as a clause that starts with "it"."""
-        if "PreToolUse" in self._hooks:
+        if self._hooks.guards(inherited=False):
             return "it cannot run PreToolUse hooks before its own tools"
         return next(filter(None, (policy.unguardable() for policy in self._policies)), None)
+
+    @property
+    def inherits_guards(self) -> bool:
+        """Whether the CLIs' files add rules or hooks. These do not keep an ungated engine from running."""
+        return self._hooks.guards(inherited=True) or any(p.inherits_restrictions for p in self._policies)
 
     async def authorize(self, call: ToolCall, tool: Tool | None) -> Verdict:
         """Pre-hooks, validation, the policies, then the user. `Postponed` passes through."""

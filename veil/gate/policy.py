@@ -7,16 +7,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from veil.core.errors import ToolError
+from veil.core.errors import SettingsError, ToolError
 from veil.core.messages import JsonObject
 from veil.core.redaction import Redactor
 from veil.core.tasks import PermissionMode
 from veil.core.tools import Confinement, ToolSpec
+from veil.gate.names import NAMING
 from veil.gate.paths import Location, below, locate, split_pattern
 from veil.gate.protected import Protected, logins
 from veil.gate.rules import Rule, host_of
 from veil.gate.rulings import ALLOW, Ruling, strictest
+from veil.settings import skills
 from veil.settings.agent import Agent
+from veil.settings.inherited.setup import InheritedRule, Sources
 
 if TYPE_CHECKING:
     from veil.settings.loading import Configuration
@@ -40,6 +43,7 @@ class Policy:
         settings_files: Iterable[Path] = (),
         secrets: Iterable[str] = (),
         private_web: bool = False,
+        sources: Sources | None = None,
     ) -> None:
         self.mode, self.sandbox = mode, agent.sandbox
         self.root, self.cwd, self._home = (os.path.realpath(path) for path in (root, cwd, home))
@@ -56,6 +60,26 @@ class Policy:
                 *((text, Ruling("ask", f"The rule {text} asks for approval.")) for text in rules.ask),
             )
         ]
+        self._sources, self._own = sources, [rule for rule, _ in self._restrictions]
+        self.unenforced: list[str] = []
+        """A warning for each inherited deny or ask rule that is malformed."""
+        for inherited in agent.inherited_rules:
+            self._inherit(inherited)
+        self._restrictions.sort(key=lambda entry: entry[1].action != "deny")
+
+    def _inherit(self, inherited: InheritedRule) -> None:
+        action, source = inherited.action, inherited.source
+        try:
+            rule = Rule(inherited.text, self.root, self.cwd, restricts=action != "allow")
+        except SettingsError as error:
+            if action != "allow":
+                self.unenforced.append(f"{source}: a {action} rule is not enforced. {error}")
+            return
+        if action == "allow":
+            self.allow.append(rule)
+        else:
+            says = "denies this" if action == "deny" else "asks for approval"
+            self._restrictions.append((rule, Ruling(action, f"The rule {rule.text} in {source} {says}.")))
 
     @classmethod
     def of(cls, config: "Configuration", agent: Agent, mode: PermissionMode) -> Self:
@@ -68,11 +92,13 @@ class Policy:
             settings_files=config.files,
             secrets=config.secrets(),
             private_web=config.settings.web.allow_private,
+            sources=config,
         )
 
     def judge(self, spec: ToolSpec, arguments: JsonObject) -> Ruling:
         """Raises `ToolError` if the path or URL in the arguments is none."""
-        subject = str(arguments.get(spec.subject) or "") if spec.subject else ""
+        key = spec.subject or NAMING.get(spec.name)
+        subject = str(arguments.get(key) or "") if key else ""
         try:
             if spec.effect in ("read", "write"):
                 if spec.name == "glob":  # Its pattern can lead out of its folder.
@@ -108,7 +134,7 @@ class Policy:
             return ALLOW
         if inside:
             return Ruling("ask", "It changes a file in the project.", ("write_file(./**)",))
-        if not writes and below(location.real, f"{self._home}/skills") is not None:
+        if not writes and any(below(location.real, folder) is not None for folder in self._skill_folders):
             return ALLOW
         grant = f"{'write_file' if writes else 'read_file'}({location.real})"
         return Ruling("ask", f"{location.real} is outside the project.", (grant,))
@@ -143,12 +169,12 @@ class Policy:
 
     def _judge_other(self, spec: ToolSpec, subject: str) -> Ruling:
         grant = f"web_fetch({host_of(subject)})" if spec.name == "web_fetch" else spec.name
-        rulings = [ruling for rule, ruling in self.restrictions(spec) if rule.matches_url(subject)]
+        rulings = [ruling for rule, ruling in self.restrictions(spec) if rule.matches_subject(subject)]
         if self.mode == "plan" and spec.effect == "unknown" and not spec.parallel:
             rulings.append(_PLANNING)
         if rulings or spec.effect == "internal" or self.mode == "bypassPermissions":
             return strictest(rulings)
-        if any(rule.covers(spec) and rule.matches_url(subject) for rule in self.allow):
+        if any(rule.covers(spec) and rule.matches_subject(subject) for rule in self.allow):
             return ALLOW
         return Ruling("ask", f"No rule allows {grant}.", (grant,))
 
@@ -209,8 +235,8 @@ class Policy:
 
     def unguardable(self) -> str | None:
         """Why an engine whose tools do not pass the gate would break this policy."""
-        if self._restrictions:
-            return f"it cannot enforce the rule {self._restrictions[0][0].text}"
+        if self._own:
+            return f"it cannot enforce the rule {self._own[0].text}"
         if self.sandbox.mode != "off":
             return "it cannot run its commands in Veil's sandbox"
         if self.mode == "plan":
@@ -218,6 +244,15 @@ class Policy:
         if self._agent.tools is not None and "*" not in self._agent.tools:
             return f"it cannot keep to the tools of the agent {self._agent.name}"
         return None
+
+    @property
+    def inherits_restrictions(self) -> bool:
+        return len(self._restrictions) > len(self._own)
+
+    def keeps_from_model(self, path: Path) -> str | None:
+        """Why a file may not enter a prompt, if it may not. Nobody can be asked at that point."""
+        ruling = self.restrict_file(_READING, locate(str(path), self.cwd))
+        return None if ruling is ALLOW else ruling.reason
 
     def confinement(self) -> Confinement | None:
         """The sandbox for a command that starts now."""
@@ -252,4 +287,11 @@ class Policy:
 
     @cached_property
     def _protected(self) -> Protected:
-        return Protected(self.root, self._home, self._settings_files, self._agent)
+        return Protected(self.root, self.cwd, self._home, self._settings_files, self._agent, self._sources)
+
+    @cached_property
+    def _skill_folders(self) -> set[str]:
+        """The user's skills, whose files may be read unasked. Many are links to elsewhere."""
+        if self._sources is None:
+            return {f"{self._home}/skills"}
+        return set(map(os.path.realpath, skills.folders(self._sources)))

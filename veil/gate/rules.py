@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from veil.core.errors import SettingsError
 from veil.core.tools import ToolSpec
-from veil.gate.names import FILE_WRITERS, veil_name
+from veil.gate.names import AGENT_STARTERS, FILE_WRITERS, NAMING, veil_name
 from veil.gate.paths import Location, PathPattern
 
 _SHAPE = re.compile(r"\s*([\w.*-]+)\s*(?:\((.*)\))?\s*", re.DOTALL)
@@ -64,7 +64,7 @@ class Rule:
             raise ValueError("it holds several rules")
         if not pattern:
             raise ValueError("its brackets are empty")
-        if self.tool == "bash":
+        if self.tool in ("bash", "skill"):
             pattern = re.sub(r":\*$", " *", pattern)
             with suppress(ValueError):
                 pattern = " ".join(shlex.split(pattern))
@@ -81,14 +81,16 @@ class Rule:
             self._host = _wildcards(host_of(pattern))
             self._port, path = _port_and_path(pattern)
             self._url_path = _wildcards(f"{path.removesuffix('/*')}/*")
-        elif self.tool != "bash":
-            raise ValueError("only bash, web_fetch and the file tools take a pattern")
+        elif self.tool != "bash" and self.tool not in NAMING:
+            raise ValueError("only bash, web_fetch, skill, agent_spawn and the file tools take a pattern")
 
     def covers(self, spec: ToolSpec) -> bool:
         """Whether it speaks of this tool. Tools that can do the same to a file share their rules."""
         if self.tool in FILE_WRITERS and spec.effect == "write":
             return True
         if self.tool == "bash" and spec.effect == "shell":
+            return True
+        if self.tool == "agent_spawn" and self.pattern and spec.name in AGENT_STARTERS:
             return True
         if self.tool == "read_file" and spec.effect == "read" and (self.path or spec.name == "grep"):
             return True
@@ -113,10 +115,14 @@ class Rule:
         word, space, _ = fixed[len(start) + 1 :].partition(" ")
         return bool(star and not space) or fnmatch.fnmatchcase(word, shape)
 
-    def matches_url(self, url: str) -> bool:
-        """A restriction on a host covers its subdomains. A permission does not."""
+    def matches_subject(self, subject: str) -> bool:
+        """A URL, or the name of a skill or an agent."""
         if self.pattern is None:
             return True
+        return self.matches_text(subject) if self.tool in NAMING else self._matches_url(subject)
+
+    def _matches_url(self, url: str) -> bool:
+        """A restriction on a host covers its subdomains. A permission does not."""
         labels = host_of(url).split(".")
         hosts = (".".join(labels[start:]) for start in range(len(labels) if self._restricts else 1))
         port, path = _port_and_path(url)

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from veil.core.tasks import AgentMode, PermissionMode
+from veil.settings.inherited.setup import InheritedRule
 from veil.settings.sections import Compaction, HookEvent, HookGroup, Limits, McpServer, Permissions, Sandbox
 
 
@@ -15,16 +17,22 @@ class Agent:
     mode: AgentMode = "task"
     description: str = ""
     prompt: str = ""
+    file: Path | None = None
+    """Where its prompt was read."""
     model: str | None = None
     """For the first provider of its chain."""
     models: Mapping[str, str] = field(default_factory=dict)
     """By provider name. These come before `model`."""
     effort: str | None = None
+    verify: str | None = None
+    """A shell command that must succeed before a task is done."""
     tools: tuple[str, ...] | None = None
     """Name patterns of the tools that it has. None is all."""
     permission_mode: PermissionMode | None = None
     """The agent's own choice. `permissions.mode` is that of the settings."""
     permissions: Permissions = field(default_factory=Permissions)
+    inherited_rules: tuple[InheritedRule, ...] = ()
+    """Those of the CLIs' files that apply in this mode. A malformed one stops nothing."""
     sandbox: Sandbox = field(default_factory=Sandbox)
     hooks: Mapping[HookEvent, tuple[HookGroup, ...]] = field(default_factory=dict)
     mcp_servers: Mapping[str, McpServer] = field(default_factory=dict)

@@ -1,8 +1,9 @@
-"""Finding agents' folders, and making an `Agent` of their files and the settings."""
+"""Finding agents, and making an `Agent` of their files and the settings."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,11 +14,16 @@ from veil.core.messages import JsonObject
 from veil.core.tasks import AgentMode
 from veil.settings.agent import Agent
 from veil.settings.definitions import Daemon, Definition, Options
-from veil.settings.files import front_matter, misnamed, present, read_text, subfolders
+from veil.settings.files import misnamed, one_text, present, read_object, subfolders
+from veil.settings.inherited import agents as single
+from veil.settings.inherited.agents import AgentFile
+from veil.settings.inherited.claude import fill
+from veil.settings.inherited.setup import InheritedHook, Setup, Sources
 from veil.settings.layers import Layer, check, merge, read_layer, validate
 from veil.settings.mistakes import Location, explain, nearest, spell, suggest
 from veil.settings.models import Settings
 from veil.settings.places import Places
+from veil.settings.sections import Hook, HookEvent, HookGroup
 from veil.settings.trust import restrict
 
 DEFAULT = "default"
@@ -37,80 +43,187 @@ _MODES: tuple[AgentMode, ...] = get_args(AgentMode)
 Warn = Callable[[str], None]
 
 
-def names(places: Places) -> list[str]:
+def names(sources: Sources) -> list[str]:
     """The default agent, then the others in alphabetical order."""
-    return [DEFAULT, *sorted({folder.name for folder, _ in _folders(places)} - {DEFAULT})]
+    own = {folder.name for folder, _ in _folders(sources)}
+    return [DEFAULT, *sorted((own | single.discover(sources).keys()) - {DEFAULT})]
 
 
-def resolve(places: Places, settings: Settings, name: str, mode: AgentMode, warn: Warn) -> Agent:
-    """Later wins: the settings, the user's definition, its mode, the project's definition, its mode."""
-    if name not in (known := names(places)):
-        hint = " ".join(_unread(places, name)) or suggest(name, known)
+def descriptions(sources: Sources) -> dict[str, tuple[str, Path]]:
+    """What each agent but the default is for, and the file that says so. It checks no options."""
+    found = {name: (file.description, file.path) for name, file in single.discover(sources).items()}
+    own: dict[str, tuple[str, Path]] = {}
+    for folder, _ in _folders(sources):
+        own.setdefault(folder.name, ("", folder))
+        with suppress(SettingsError):  # reported when that agent is used
+            if (file := _prompt_file(sources, folder)) and file.description:
+                own[folder.name] = file.description, file.path
+            if present(path := folder / "agent.json") and (text := read_object(path).get("description")):
+                own[folder.name] = one_text(text), path
+    return {name: entry for name, entry in sorted((found | own).items()) if name != DEFAULT}
+
+
+def resolve(
+    sources: Sources, settings: Settings, name: str, mode: AgentMode, warn: Warn, *, grants: bool
+) -> Agent:
+    """Later wins: the settings, the user's definition, its mode, the project's definition, its mode.
+
+    A CLI's agent counts only where Veil has none of its name. `grants` is whether what the CLIs' files
+    allow applies.
+    """
+    folders = [(folder, trusted) for folder, trusted in _folders(sources) if folder.name == name]
+    foreign = None if folders or name == DEFAULT else single.discover(sources).get(name)
+    if not (folders or foreign or name == DEFAULT):
+        hint = " ".join(_unread(sources, name)) or suggest(name, names(sources))
         raise NotFound(f"There is no agent {name!r}. {hint}")
-    for hint in _unread(places, name):
+    for hint in _unread(sources, name):
         warn(hint)
-    description, prompt = (_DEFAULT_DESCRIPTION, _DEFAULT_PROMPT) if name == DEFAULT else ("", "")
-    layers = [_inherited(settings)]
-    additions = []
-    for folder, trusted in _folders(places):
-        if folder.name != name:
-            continue
-        if present(folder / "AGENT.md"):
-            summary, prompt = _read_prompt(places, folder / "AGENT.md", warn)
-            description = summary or description
+    draft = _Draft(settings, mode, warn)
+    if name == DEFAULT:
+        draft.description, draft.prompt = _DEFAULT_DESCRIPTION, _DEFAULT_PROMPT
+    if foreign:
+        draft.add_file(foreign, foreign.trusted)
+    for folder, trusted in folders:
+        if file := _prompt_file(sources, folder):
+            draft.add_file(file, trusted)
         if present(folder / "agent.json"):
-            definition = _read_definition(folder / "agent.json", warn)
-            description = definition.data.get("description", description)
-            for part in _parts(definition.data, mode):
-                kept = part if trusted else restrict(part, merge(layers))[0]
-                layers.append(Layer(definition.source, kept))
-                additions.append(kept.get("prompt", ""))
-    options = dict(validate(Daemon, layers))
+            draft.add_definition(_read_definition(folder / "agent.json", warn), trusted)
+    options = dict(validate(Daemon, draft.layers))
     for provider in sorted(options["models"].keys() - settings.providers.keys()):
         if close := nearest(provider, settings.providers):
             warn(f"Agent {name!r}: models: there is no provider {provider!r}. Did you mean {close!r}?")
-    options["prompt"] = "\n\n".join(filter(None, [prompt, *additions]))
-    return Agent(name=name, mode=mode, description=description, **options)
+    options["prompt"] = "\n\n".join(filter(None, [draft.prompt, *draft.additions]))
+    agent = Agent(name=name, mode=mode, description=draft.description, file=draft.file, **options)
+    return _with_inherited(agent, sources.setup, draft.setups, grants)
 
 
-def withheld(places: Places, settings: Settings) -> Iterator[tuple[Path, list[str]]]:
-    """Each untrusted agent.json, with the keys in it that need trust."""
-    for folder, trusted in _folders(places):
-        if trusted or not present(path := folder / "agent.json"):
-            continue
+class _Draft:
+    """An agent while its files are laid over each other."""
+
+    def __init__(self, settings: Settings, mode: AgentMode, warn: Warn) -> None:
+        self._settings, self._mode, self._warn = settings, mode, warn
+        self.description = self.prompt = ""
+        self.file: Path | None = None
+        self.layers = [_shared(settings)]
+        self.additions: list[str] = []
+        self.setups: list[Setup] = []
+
+    def add_file(self, file: AgentFile, trusted: bool) -> None:
+        self.description = file.description or self.description
+        self.prompt, self.file = fill(file.prompt, file.variables), file.path
+        options, setup = single.options(file, self._settings)
+        for note in setup.notes:
+            if note.fate == "unenforced" or (file.own and note.fate == "left out"):
+                self._warn(str(note))
+        self.setups.append(setup)
+        self._add(str(file.path), options, trusted)
+        self.layers.append(Layer(str(file.path), {"mcp_servers": setup.servers}))
+
+    def add_definition(self, definition: Layer, trusted: bool) -> None:
+        self.description = definition.data.get("description", self.description)
+        for part in _parts(definition.data, self._mode):
+            self._add(definition.source, part, trusted)
+
+    def _add(self, source: str, options: JsonObject, trusted: bool) -> None:
+        kept = options if trusted else restrict(options, merge(self.layers))[0]
+        self.layers.append(Layer(source, kept))
+        self.additions.append(kept.get("prompt", ""))
+
+
+def _with_inherited(agent: Agent, shared: Setup, own: list[Setup], grants: bool) -> Agent:
+    """Rules and hooks add up. A mode counts only where Veil's files set none, but for an agent's `plan`."""
+    setups = [shared, *own]
+    rules = [rule for setup in setups for rule in setup.rules if grants or rule.action != "allow"]
+    modes = [setup.mode for setup in setups if setup.mode]
+    read_only = any(setup.mode == "plan" for setup in own)
+    permissions = agent.permissions
+    if grants and modes and permissions.mode is None:
+        permissions = permissions.model_copy(update={"mode": modes[-1]})
+    hooks = dict(agent.hooks)
+    seen = {_identity(at, group, hook) for at in hooks for group in hooks[at] for hook in group.hooks}
+    for event, group in (entry for setup in setups for entry in setup.hooks):
+        (hook,) = group.hooks
+        if (identity := _identity(event, group, hook)) not in seen:
+            seen.add(identity)
+            hook = hook.model_copy(update={"may_allow": grants})
+            hooks[event] = (*hooks.get(event, ()), group.model_copy(update={"hooks": (hook,)}))
+    return replace(
+        agent,
+        inherited_rules=tuple(rules),
+        permissions=permissions,
+        permission_mode=agent.permission_mode or ("plan" if read_only else None),
+        hooks=hooks,
+    )
+
+
+def _identity(event: HookEvent, group: HookGroup, hook: Hook) -> tuple[object, ...]:
+    """A hook that stands in several files runs once, unless it is told something else in each."""
+    if not isinstance(hook, InheritedHook):
+        return event, group.matcher, hook.command, None, None, None
+    told_alike = "Tool" not in event or group.matcher == "Bash"
+    plugin = hook.env.get("CLAUDE_PLUGIN_ROOT")
+    return event, group.matcher, hook.command, plugin, hook.only_if, None if told_alike else hook.cli
+
+
+def withheld(sources: Sources, settings: Settings) -> Iterator[tuple[Path, list[str]]]:
+    """Each untrusted file of an agent, with the keys in it that need trust."""
+    files = [] if sources.setup.trusted else list(single.discover(sources).values())
+    for folder, trusted in _folders(sources):
         # A mistake is reported when that agent is used. It must not stop the others.
         with suppress(SettingsError):
-            layers = [_inherited(settings)]
-            if present(users := places.home / "agents" / folder.name / "agent.json"):
-                layers.append(Layer("", _parts(_read_definition(users, lambda _: None).data, "task")[0]))
-            current = merge(layers)
-            definition = _read_definition(path, lambda _: None).data
-            keys = restrict(_parts(definition, "task")[0], current)[1]
-            for mode in _MODES:
-                keys += [f"{mode}.{key}" for key in restrict(_parts(definition, mode)[1], current)[1]]
-            yield path, keys
+            files += filter(None, [_prompt_file(sources, folder)])
+        with suppress(SettingsError):
+            if not trusted and present(path := folder / "agent.json"):
+                yield path, _wanted(path, sources.home / "agents" / folder.name / "agent.json", settings)
+    for file in files:
+        if not file.trusted and not file.fields.keys().isdisjoint(single.GRANTING):
+            notes = single.options(file, settings)[1].notes
+            yield file.path, [note.text for note in notes if note.fate == "withheld"]
+
+
+def _wanted(path: Path, users: Path, settings: Settings) -> list[str]:
+    layers = [_shared(settings)]
+    if present(users):
+        layers.append(Layer("", _parts(_read_definition(users, lambda _: None).data, "task")[0]))
+    current = merge(layers)
+    definition = _read_definition(path, lambda _: None).data
+    keys = restrict(_parts(definition, "task")[0], current)[1]
+    for mode in _MODES:
+        keys += [f"{mode}.{key}" for key in restrict(_parts(definition, mode)[1], current)[1]]
+    return keys
 
 
 def _folders(places: Places) -> Iterator[tuple[Path, bool]]:
-    """The user's agents and then the project's, each with whether it is trusted."""
+    """The user's agents and then the project's, each with whether it is trusted.
+
+    An agent that is only NAME.md is given as the folder NAME, which need not exist.
+    """
     for parent, trusted in ((places.home, True), (places.project_folder, places.trusted)):
-        for folder in subfolders(parent / "agents") if parent else ():
-            if present(folder / "AGENT.md") or present(folder / "agent.json"):
-                yield folder, trusted
+        if parent is None:
+            continue
+        inner = subfolders(parent / "agents")
+        found = {at for at in inner if present(at / "AGENT.md") or present(at / "agent.json")}
+        loose = (path for path in (parent / "agents").glob("[!.]*.md") if path.name.lower() != "readme.md")
+        yield from ((folder, trusted) for folder in sorted(found | {path.with_suffix("") for path in loose}))
+
+
+def _prompt_file(sources: Sources, folder: Path) -> AgentFile | None:
+    """Raises `SettingsError`."""
+    path = next(filter(present, (folder / "AGENT.md", Path(f"{folder}.md"))), None)
+    trusted = sources.setup.trusted or folder.parent == sources.home / "agents"
+    return single.read(sources, path, trusted, own=True) if path else None
 
 
 def _unread(places: Places, name: str) -> Iterator[str]:
     """What to do about files that look meant for this agent, but have the wrong name or place."""
     for parent in filter(None, (places.home, places.project_folder)):
         folder = parent / "agents" / name
-        for path in (folder / "AGENT.md", folder / "agent.json"):
-            if hint := misnamed(path):
-                yield hint
-            elif os.path.lexists(loose := f"{folder}{path.suffix}") and not os.path.lexists(path):
-                yield f"{loose} is not read. Move it to {path}."
+        yield from filter(None, map(misnamed, (folder / "AGENT.md", folder / "agent.json")))
+        if os.path.lexists(loose := f"{folder}.json") and not os.path.lexists(folder / "agent.json"):
+            yield f"{loose} is not read. Move it to {folder / 'agent.json'}."
 
 
-def _inherited(settings: Settings) -> Layer:
+def _shared(settings: Settings) -> Layer:
     return Layer("the settings", settings.model_dump(mode="json", include=set(Options.model_fields)))
 
 
@@ -123,13 +236,6 @@ def _parts(definition: JsonObject, mode: AgentMode) -> list[JsonObject]:
             part["permissions"] = dict(part["permissions"])
             part.setdefault("permission_mode", part["permissions"].pop("mode"))
     return parts
-
-
-def _read_prompt(places: Places, path: Path, warn: Warn) -> tuple[str, str]:
-    fields, prompt = front_matter(read_text(places.for_model(path)))
-    for key in sorted(fields.keys() - {"name", "description"}):
-        warn(f"{path}: {key!r} in the front matter is ignored. Put options in agent.json.")
-    return fields.get("description", ""), prompt
 
 
 def _read_definition(path: Path, warn: Warn) -> Layer:

@@ -38,6 +38,9 @@ class Options(Section):
     model: str | None = Field(default=None, description="For the first provider of the agent's chain.")
     models: dict[str, str] = Field(default={}, description="By provider name. These come before `model`.")
     effort: str | None = Field(default=None, description="Reasoning effort, in the model's own words.")
+    verify: str | None = Field(
+        default=None, description="A shell command that must succeed before a task of this agent is done."
+    )
     tools: tuple[str, ...] | None = Field(
         default=None, description="Name patterns of its tools. The default is all."
     )

@@ -1,10 +1,13 @@
-"""Reading the files that people write: JSON with comments, and Markdown with front matter."""
+"""Reading the files that people write: JSON with comments, TOML, and Markdown with front matter."""
 
 import json
 import os
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +21,11 @@ MAX_JSON_BYTES = 256 << 10
 MAX_TEXT_BYTES = 1 << 20
 MAX_FRONT_MATTER = 16 << 10
 MAX_DEPTH = 64
+MAX_FOLDERS = 1000
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_PLAIN = re.compile(r"([\w-]+: +\w[^#\n]*\n)*")
+_LENIENT = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
 _HINTS = {
     **dict.fromkeys("'\u2018\u2019\u201c\u201d", 'Use straight double quotes (").'),
     "\\": "Write a backslash twice.",
@@ -42,11 +48,28 @@ def present(path: Path) -> bool:
 
 def subfolders(folder: Path) -> list[Path]:
     try:
-        return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.is_dir())
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in entries if entry.name[0] != "." and os.path.isdir(entry)]  # noqa: PTH112
+        return [folder / name for name in sorted(names)]
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
         raise SettingsError(f"{folder}: cannot be read: {error.strerror}.") from None
+
+
+def files_in(place: Path, suffix: str) -> list[Path]:
+    """The files of one kind at or below `place`, in order. Links are followed, each folder once."""
+    if place.suffix == suffix and not os.path.isdir(place):  # noqa: PTH112
+        return [place]
+    found, seen = list[Path](), set[str]()
+    for folder, inner, names in os.walk(place, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen or len(seen) >= MAX_FOLDERS:
+            inner.clear()
+            continue
+        seen.add(real)
+        inner[:] = sorted(name for name in inner if name[0] != ".")
+        found += (Path(folder, name) for name in sorted(names) if name.endswith(suffix) and name[0] != ".")
+    return found
 
 
 def misnamed(path: Path) -> str | None:
@@ -70,10 +93,11 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES, *, pipe: bool = False) ->
         if not (path.is_file() or (pipe and path.is_fifo())):
             raise SettingsError(f"{path}: {'is not a file' if path.exists() else 'no such file'}.")
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            # Asking for the whole limit would allocate it, for every small file.
+            data = file.read(min(limit, os.fstat(file.fileno()).st_size or limit) + 1)
         if len(data) > limit:
             raise SettingsError(f"{path}: is larger than the limit of {limit >> 10} KiB. Shorten it.")
-        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise SettingsError(f"{path}: cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
@@ -87,9 +111,7 @@ def read_object(path: Path, *, pipe: bool = False) -> JsonObject:
     nested = SettingsError(f"{path}: is nested more than {MAX_DEPTH} levels deep.")
     if not text.strip():
         raise SettingsError(f"{path}: is empty. Write {{}} in it, or remove it.")
-    decode = _Decoder(
-        number_mode=rapidjson.NM_NONE, parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
-    )
+    decode = _Decoder(number_mode=rapidjson.NM_NONE, parse_mode=_LENIENT)
     try:
         value = decode(text)
     except RecursionError:
@@ -125,21 +147,86 @@ def _locate(problem: str, text: str) -> str:
     return f", line {line}, column {column}: not valid JSON. {found[2]} {hint}".rstrip()
 
 
-def front_matter(text: str) -> tuple[dict[str, str], str]:
-    """The fields of a leading YAML block, and the text after it. A field that is no text comes as ""."""
+def read_foreign_object(path: Path, limit: int = MAX_TEXT_BYTES) -> JsonObject:
+    """Another program's JSON, which may be empty or repeat a key."""
+    text = read_text(path, limit)
+    try:
+        value = rapidjson.loads(text if text.strip() else "{}", parse_mode=_LENIENT)
+    except RecursionError:
+        value = None
+    except ValueError as error:
+        raise SettingsError(f"{path}{_locate(str(error), text)}") from None
+    return _shallow(path, value)
+
+
+def read_toml(path: Path) -> JsonObject:
+    import tomllib
+
+    try:
+        return _shallow(path, tomllib.loads(read_text(path)))
+    except RecursionError:
+        return _shallow(path, None)
+    except ValueError as error:
+        raise SettingsError(f"{path}: is not valid TOML: {error}.") from None
+
+
+def _shallow(path: Path, value: Any) -> JsonObject:
+    if not isinstance(value, dict) or too_deep(value, MAX_DEPTH):
+        raise SettingsError(f"{path}: must hold one object, at most {MAX_DEPTH} levels deep.")
+    return value
+
+
+def read_document(path: Path) -> tuple[Mapping[str, Any], str]:
+    """A Markdown file's front matter and the rest. It is read again only once it has changed."""
+    try:
+        status = path.stat()
+    except OSError:
+        return front_matter(read_text(path))  # which says why
+    return _document(str(path), status.st_ino, status.st_ctime_ns, status.st_size)
+
+
+@lru_cache(maxsize=4096)
+def _document(path: str, *stamp: int) -> tuple[Mapping[str, Any], str]:
+    return front_matter(read_text(Path(path)))
+
+
+def front_matter(text: str) -> tuple[dict[str, Any], str]:
+    """The fields of a leading YAML block, and the text after it. Numbers and booleans stay text."""
     text = text.strip()
     found = _FRONT_MATTER.match(text[:MAX_FRONT_MATTER])
     if not found:
         return {}, text
+    block = found[1].replace("\xa0", " ")
+    # Lines of plain text need no parser, which takes longer to import than 200 skills take to read.
+    fields = None if _PLAIN.fullmatch(block) else _yaml(block)
+    if fields is None:
+        # `description: Use when: ...` is no YAML, but it is common and other agents accept it.
+        fields = {key: value.strip() for key, value in re.findall(r"^([\w-]+):(.*)$", block, re.MULTILINE)}
+    return (fields, text[found.end() :].strip()) if isinstance(fields, dict) else ({}, text)
+
+
+def _yaml(block: str) -> Any:
     import yaml
 
-    block = found[1].replace("\xa0", " ")
+    # libyaml recurses in C, and an alias can make a short text stand for a huge value.
+    if len(re.findall(r"[\[{]|[-?] ", block)) > 1000 or re.search(r"[\[,:-] *&\w+\s.*\*\w", block, re.DOTALL):
+        return None
     try:
-        fields = yaml.load(block, yaml.BaseLoader) or {}
+        return yaml.load(block, getattr(yaml, "CBaseLoader", yaml.BaseLoader)) or {}
     except (yaml.YAMLError, RecursionError):
-        # `description: Use when: ...` is no YAML, but it is common and other agents accept it.
-        fields = dict(re.findall(r"^([\w-]+):(.*)$", block, re.MULTILINE))
-    if not isinstance(fields, dict):
-        return {}, text
-    texts = {key: " ".join(value.split()) if isinstance(value, str) else "" for key, value in fields.items()}
-    return texts, text[found.end() :].strip()
+        return None
+
+
+def one_text(value: Any) -> str:
+    """A field on one line. One that is no text comes as ""."""
+    return " ".join(value.split()) if isinstance(value, str) else ""
+
+
+def words_of(value: Any) -> list[str]:
+    """A field that lists tools or rules: a YAML list, or a text with commas or spaces between them."""
+    text = ",".join(map(str, value)) if isinstance(value, list) else one_text(value).strip("[]")
+    return re.findall(r"""[^\s,()"']+(?:\((?:[^()]|\([^()]*\))*\))?""", text)
+
+
+def is_excluded(path: Path, globs: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs for name in (str(path), os.path.realpath(path)))

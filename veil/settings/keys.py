@@ -1,8 +1,7 @@
 """Finding the secrets that tools, logs and the store must not see."""
 
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -27,32 +26,39 @@ _SECRET_NAME = re.compile(
 _URL_PASSWORD = re.compile(r"://[^/:@]*:([^@]+)@|[?&](?:password|key|api[_-]?key|token)=([^&]+)")
 
 
-def secrets(settings: Settings) -> frozenset[str]:
-    return _values(*_find(settings))
+def secrets(settings: Settings, environ: Mapping[str, str]) -> frozenset[str]:
+    names, literals = _find(settings, environ)
+    # An MCP server's keys are blanked out, but stay in the environment: `gh` needs GITHUB_TOKEN too.
+    for server in settings.mcp_servers.values():
+        for key, text in _texts("", server.model_dump(include={"env", "headers", "url", "oauth"})):
+            literals.update(_passwords(filled := _filled(text, environ)))
+            if _SECRET_NAME.search(key) and not filled.startswith(("/", "~", ".")):
+                literals.update(filled.split()[-1:])
+    return _values(names, literals, environ)
 
 
-def _values(names: set[str], literals: set[str]) -> frozenset[str]:
-    values = {value.strip() for value in (*literals, *(os.environ.get(name, "") for name in names))}
+def _values(names: set[str], literals: set[str], environ: Mapping[str, str]) -> frozenset[str]:
+    values = {value.strip() for value in (*literals, *(environ.get(name, "") for name in names))}
     return frozenset(value for value in values if len(value) >= SHORTEST) - _PLACEHOLDERS
 
 
-def tool_environment(settings: Settings) -> dict[str, str]:
+def tool_environment(settings: Settings, environ: Mapping[str, str]) -> dict[str, str]:
     """This process's environment, less each variable that is known to hold a secret or that contains one."""
-    names, literals = _find(settings)
-    values = _values(names, literals)
+    names, literals = _find(settings, environ)
+    values = _values(names, literals, environ)
     # A password that is too short to blank out is still kept back with its URL.
-    if _passwords(url := _filled(settings.database_url or "")):
+    if _passwords(url := _filled(settings.database_url or "", environ)):
         values |= {url}
     return {
         name: value
-        for name, value in os.environ.items()
+        for name, value in environ.items()
         if name not in names
         and not name.startswith("VEIL_PROVIDERS")
         and (name in _ORDINARY or not any(secret in value for secret in values))
     }
 
 
-def _find(settings: Settings) -> tuple[set[str], set[str]]:
+def _find(settings: Settings, environ: Mapping[str, str]) -> tuple[set[str], set[str]]:
     """The names of the variables that hold secrets, and the secrets that are written out."""
     names, literals = set(WELL_KNOWN), set[str]()
     texts = [text for entry in settings.providers.values() for text in _texts("", dict(entry))]
@@ -68,10 +74,10 @@ def _find(settings: Settings) -> tuple[set[str], set[str]]:
         if _SECRET_NAME.search(key):
             names.update(named)
             # The last word is the token of "Bearer TOKEN".
-            literals.update(_filled(text).split()[-1:])
+            literals.update(_filled(text, environ).split()[-1:])
         for password in _passwords(text):
             names.update(reference["name"] for reference in REFERENCE.finditer(password))
-        for password in _passwords(_filled(text)):
+        for password in _passwords(_filled(text, environ)):
             literals.update((password, unquote(password)))
     return names - _ORDINARY, literals
 
@@ -91,5 +97,5 @@ def _passwords(url: str) -> list[str]:
     return [found[1] or found[2] for found in _URL_PASSWORD.finditer(url)]
 
 
-def _filled(text: str) -> str:
-    return REFERENCE.sub(lambda found: os.environ.get(found["name"]) or found["default"] or "", text)
+def _filled(text: str, environ: Mapping[str, str]) -> str:
+    return REFERENCE.sub(lambda found: environ.get(found["name"]) or found["default"] or "", text)

@@ -1,24 +1,28 @@
 """Loading the layers of settings into the one `Configuration` that the rest of Veil reads."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from pydantic import BaseModel
 
 from veil.core.errors import NotFound
+from veil.core.messages import JsonObject
 from veil.core.redaction import Redactor
 from veil.core.tasks import AgentMode
 from veil.settings import agents, keys, skills, variables
 from veil.settings.agent import Agent
 from veil.settings.files import misnamed, present
+from veil.settings.inherited import claude, codex
+from veil.settings.inherited.setup import Note, Setup, Sources
 from veil.settings.layers import Layer, blame, check, merge, read_layer, validate
 from veil.settings.mistakes import Location, report, suggest
 from veil.settings.models import Settings
-from veil.settings.places import Places, absolute, find_home, find_root, project_of
+from veil.settings.places import Cli, Places, absolute, find_home, find_root, project_of
 from veil.settings.providers import Provider
-from veil.settings.trust import is_trusted, restrict
+from veil.settings.trust import covers_inherited, is_trusted, restrict
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -27,7 +31,7 @@ DETECTED = ("claude", "codex", "openai", "openrouter", "ollama", "llama-cpp", "l
 
 
 @dataclass(frozen=True, kw_only=True)
-class Configuration(Places):
+class Configuration(Sources):
     settings: Settings
     """With each `${NAME}` still as it was written."""
     withheld: tuple[str, ...] = ()
@@ -35,6 +39,12 @@ class Configuration(Places):
     warnings: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
     """The settings files that were read, in order."""
+    attended: bool = False
+    """Whether a person is at the keyboard of this process."""
+
+    def inherits_grants(self, mode: AgentMode) -> bool:
+        """Whether the CLIs' allow rules and modes apply. They were written for a person who watches."""
+        return self.settings.inherit is not None or (self.attended and mode in ("chat", "subagent"))
 
     @property
     def withholds_providers(self) -> bool:
@@ -51,23 +61,23 @@ class Configuration(Places):
 
     def expand(self, section: M, where: str) -> M:
         """A copy with each `${NAME}` read now. An unset one raises `SettingsError`, citing `where`."""
-        expanded: M = variables.expand(section, where)
+        expanded: M = variables.expand(section, where, self.environ)
         return expanded
 
     def database_url(self) -> str | None:
-        url: str | None = variables.expand(self.settings.database_url, "database_url")
+        url: str | None = variables.expand(self.settings.database_url, "database_url", self.environ)
         return url
 
     def secrets(self) -> frozenset[str]:
         """The values to blank out wherever they appear."""
-        return keys.secrets(self.settings)
+        return keys.secrets(self.settings, self.environ)
 
     def redactor(self) -> Redactor:
         return Redactor(self.secrets())
 
     def tool_environment(self) -> dict[str, str]:
         """The environment for the programs that tools and hooks start."""
-        return keys.tool_environment(self.settings)
+        return keys.tool_environment(self.settings, self.environ)
 
     def agent_names(self) -> list[str]:
         return agents.names(self)
@@ -76,18 +86,24 @@ class Configuration(Places):
         self, name: str | None = None, mode: AgentMode = "task", warn: Callable[[str], None] = lambda _: None
     ) -> Agent:
         """Read an agent's files afresh. None is the default agent. Raises `NotFound` or `SettingsError`."""
-        return agents.resolve(self, self.settings, name or agents.DEFAULT, mode, warn)
+        name = name or agents.DEFAULT
+        return agents.resolve(self, self.settings, name, mode, warn, grants=self.inherits_grants(mode))
 
 
-def load(cwd: Path, *, settings_file: Path | None = None, trust: bool = False) -> Configuration:
-    """Later wins: the user's file, the project's, its local one, `settings_file`, `VEIL_*` variables.
+def load(
+    cwd: Path, *, settings_file: Path | None = None, trust: bool = False, attended: bool = False
+) -> Configuration:
+    """Later wins: the CLIs' files, the user's, the project's, its local one, `settings_file`, `VEIL_*`.
 
     `trust` trusts the project for this configuration alone. Writes nothing. Raises `SettingsError`.
     """
-    cwd, home = cwd.resolve(), find_home()
+    environ = dict(os.environ)
+    cwd, home = cwd.resolve(), find_home(environ)
     root = find_root(cwd, home)
     project = project_of(root)
-    places = Places(home=home, root=root, cwd=cwd, trusted=trust or is_trusted(home, project))
+    places = Places(
+        home=home, root=root, cwd=cwd, trusted=trust or is_trusted(home, project), environ=environ
+    )
     files = _files(places, settings_file)
     layers: list[Layer] = []
     withheld: list[str] = []
@@ -99,23 +115,49 @@ def load(cwd: Path, *, settings_file: Path | None = None, trust: bool = False) -
             layer = Layer(layer.source, kept)
             withheld += [f"{path.relative_to(project)}: {key}" for key in wanted]
         layers.append(layer)
-    environment, warnings = variables.environment_layer()
+    environment, warnings = variables.environment_layer(environ)
     if environment:
         layers.append(_checked(environment))
+    setup = _inherit(places, merge(layers), trusted=trust or covers_inherited(home, project))
+    if setup.servers:
+        layers.insert(0, Layer("the CLIs' files", {"mcp_servers": setup.servers}))
     settings = validate(Settings, layers)
-    for path, wanted in agents.withheld(places, settings):
-        withheld += [f"{path.relative_to(project)}: {key}" for key in wanted]
+    sources = Sources(**asdict(places), setup=setup)
+    waiting = [(note.path, [note.text]) for note in setup.notes if note.fate == "withheld"]
+    for path, wanted in (*agents.withheld(sources, settings), *waiting):
+        withheld += [f"{os.path.relpath(path, project)}: {key}" for key in wanted]
+    warnings += [str(note) for note in setup.notes if note.fate == "unenforced"]
     warnings.extend(filter(None, map(misnamed, _candidates(places))))
-    skills.discover(places, warnings.append)
+    skills.discover(sources, lambda note: warnings.extend(_skill_warning(sources, note)))
     config = Configuration(
         **asdict(places),
+        setup=setup,
+        attended=attended,
         settings=settings,
-        withheld=tuple(withheld),
+        withheld=tuple(dict.fromkeys(withheld)),
         warnings=tuple(warnings),
         files=tuple(files),
     )
     _check_routes(config, layers)
     return config
+
+
+def _inherit(places: Places, own: JsonObject, *, trusted: bool) -> Setup:
+    """`own` is Veil's settings, merged. Where both CLIs set one thing, Claude Code's value counts."""
+    named = own.get("inherit")
+    setup = Setup(clis=get_args(Cli) if named is None else tuple(named), trusted=trusted)
+    if "codex" in setup.clis:
+        codex.read(places, setup)
+    if "claude" in setup.clis:
+        claude.read(places, setup, sandboxed=own.get("sandbox", {}).get("mode", "off") != "off")
+    return setup
+
+
+def _skill_warning(places: Places, note: Note) -> list[str]:
+    """A skill among the user's files for another program is only for `veil doctor` to mention."""
+    if not (note.path.is_relative_to(places.project) or note.path.is_relative_to(places.home)):
+        return []
+    return [note.text if note.text.startswith(str(note.path)) else str(note)]
 
 
 def _candidates(places: Places) -> dict[Path, bool]:

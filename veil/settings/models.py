@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, SerializeAsAny
 
+from veil.settings.places import Cli
 from veil.settings.provider_types import typed_provider
 from veil.settings.providers import Provider, Section
 from veil.settings.sections import (
@@ -60,9 +61,23 @@ class Telemetry(Section):
         return bool(self.endpoint) if self.enabled is None else self.enabled
 
 
+class Worktree(Section):
+    """What a task's new git worktree needs before work can start in it."""
+
+    copy_files: tuple[str, ...] = Field(
+        default=(), description="Globs of ignored files, such as .env, to copy from the project."
+    )
+    setup: str | None = Field(default=None, description="A shell command to run in it, such as npm ci.")
+
+
 class Settings(Section):
     """The layers of settings, merged."""
 
+    inherit: tuple[Cli, ...] | None = Field(
+        default=None,
+        description="The CLIs whose files are read. Left out, both are, but their allow rules and modes "
+        "apply only where a person is at the keyboard.",
+    )
     providers: dict[ProviderName, ProviderEntry] = Field(default={})
     routing: Routing = Routing()
     permissions: Permissions = Permissions()
@@ -76,5 +91,6 @@ class Settings(Section):
     budget: Budget = Budget()
     compaction: Compaction = Compaction()
     web: Web = Web()
+    worktree: Worktree = Worktree()
     telemetry: Telemetry = Telemetry()
     database_url: str | None = Field(default=None, repr=False)

@@ -1,11 +1,16 @@
 """Where the user's and the project's files are."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from veil.core.errors import SettingsError
+
+Cli = Literal["claude", "codex"]
+"""The CLIs whose files Veil can inherit."""
 
 WORKTREES = Path(".veil", "worktrees")
 """Where in a project its tasks' git worktrees are."""
@@ -21,8 +26,8 @@ def absolute(path: str | Path, start: str | Path = "") -> Path:
     return Path(os.path.realpath(Path(start, expand_user(path))))
 
 
-def find_home() -> Path:
-    return absolute(os.environ.get("VEIL_HOME") or "~/.veil")
+def find_home(environ: Mapping[str, str] = os.environ) -> Path:
+    return absolute(environ.get("VEIL_HOME") or "~/.veil")
 
 
 def find_root(cwd: Path, home: Path) -> Path:
@@ -72,6 +77,21 @@ class Places:
     """The project's folder, or its copy in a task's worktree. Rules are relative to it."""
     cwd: Path
     trusted: bool
+    environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
+    """The environment as it was when the settings were loaded."""
+
+    @cached_property
+    def claude_home(self) -> Path:
+        return absolute(self.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")
+
+    @cached_property
+    def claude_state(self) -> Path:
+        """The file in which Claude Code keeps the user's MCP servers."""
+        return absolute(self.environ.get("CLAUDE_CONFIG_DIR") or "~") / ".claude.json"
+
+    @cached_property
+    def codex_home(self) -> Path:
+        return absolute(self.environ.get("CODEX_HOME") or "~/.codex")
 
     @cached_property
     def project(self) -> Path:
@@ -84,12 +104,35 @@ class Places:
         folder = self.project / ".veil"
         return None if _is_users(folder, self.home) else folder
 
+    @cached_property
+    def repository(self) -> Path | None:
+        return repository_of(self.project)
+
+    @cached_property
+    def descent(self) -> tuple[Path, ...]:
+        """The folders from the root down to the working folder."""
+        return tuple(at for at in reversed((self.cwd, *self.cwd.parents)) if at.is_relative_to(self.root))
+
+    def settings_folders(self, name: str) -> list[Path]:
+        """A CLI's folders of this name along the descent, in the project and never in a task's worktree."""
+        folders = (self.project / folder.relative_to(self.root) / name for folder in self.descent)
+        users = (self.claude_home, self.codex_home, absolute("~/.claude"), absolute("~/.codex"))
+        return [folder for folder in folders if absolute(folder) not in users]
+
     def for_model(self, path: Path) -> Path:
         """The path, if the model may be shown it: an untrusted project may not link to outside itself."""
-        project = self.project
-        projects = path.is_relative_to(project) and not (
-            path.is_relative_to(self.home) and not project.is_relative_to(self.home)
-        )
-        if projects and not self.trusted and not absolute(path).is_relative_to(project):
+        if self.trusted or not f"{path}/".startswith(self._inside) or str(path).startswith(self._users):
+            return path
+        if not f"{os.path.realpath(path)}/".startswith(self._inside):
             raise SettingsError(f"{path}: links to outside the project. Run `veil trust` to allow that.")
         return path
+
+    @cached_property
+    def _inside(self) -> str:
+        return f"{self.project}/".replace("//", "/")
+
+    @cached_property
+    def _users(self) -> tuple[str, ...]:
+        """The user's own folders, which lie in the project if that is the home folder."""
+        homes = (self.home, self.claude_home, self.codex_home, absolute("~/.agents"))
+        return tuple(f"{home}/" for home in homes if not self.project.is_relative_to(home))

@@ -10,6 +10,9 @@ from veil.core.messages import JsonObject
 from veil.settings.mistakes import spell
 from veil.settings.places import project_of
 
+_INHERITED = b"\0inherited\n"
+"""Ends a record that also covers the CLIs' files. Those of release 0.1.0 lack it."""
+
 
 def _record(home: Path, root: Path) -> Path:
     # A file for each project, so that processes never race over a shared list.
@@ -21,12 +24,20 @@ def is_trusted(home: Path, root: Path) -> bool:
     return os.access(_record(home, root), os.F_OK)
 
 
+def covers_inherited(home: Path, root: Path) -> bool:
+    """Whether the trust was given by a Veil that reads the project's files for Claude Code and Codex."""
+    try:
+        return _record(home, root).read_bytes().endswith(_INHERITED)
+    except OSError:
+        return False
+
+
 def grant(home: Path, root: Path) -> None:
     record = _record(home, root)
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         record.parent.mkdir(exist_ok=True)
-        record.write_bytes(os.fsencode(project_of(root.resolve())) + b"\n")
+        record.write_bytes(os.fsencode(project_of(root.resolve())) + b"\n" + _INHERITED)
     except OSError as error:
         raise SettingsError(f"Cannot record the trust in {record.parent}: {error.strerror}.") from None
 

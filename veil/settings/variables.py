@@ -1,7 +1,7 @@
 """The environment's part in the settings: `VEIL_*` variables, and `${NAME}` inside values."""
 
-import os
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,38 +14,38 @@ from veil.settings.models import Settings
 REFERENCE = re.compile(r"\$(?P<escaped>\$)?\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\}")
 
 
-def expand(value: Any, where: str) -> Any:
+def expand(value: Any, where: str, environ: Mapping[str, str]) -> Any:
     """A copy with each `${NAME}` and `${NAME:-default}` filled in. `$${NAME}` gives the text `${NAME}`."""
     match value:
         case str():
-            return REFERENCE.sub(lambda found: _read(found, where), value)
+            return REFERENCE.sub(lambda found: _read(found, where, environ), value)
         case BaseModel():
             given = {key: item for key, item in value if key in value.model_fields_set}
-            return value.model_copy(update=expand(given, where))
+            return value.model_copy(update=expand(given, where, environ))
         case dict():
-            return {key: expand(item, f"{where}.{key}") for key, item in value.items()}
+            return {key: expand(item, f"{where}.{key}", environ) for key, item in value.items()}
         case list() | tuple():
-            return type(value)(expand(item, where) for item in value)
+            return type(value)(expand(item, where, environ) for item in value)
     return value
 
 
-def _read(reference: re.Match[str], where: str) -> str:
+def _read(reference: re.Match[str], where: str, environ: Mapping[str, str]) -> str:
     if reference["escaped"]:
         return reference[0][1:]
     name = reference["name"]
     # A key that came from a file often ends in a line break, which no header may hold.
-    value = os.environ.get(name, "").strip("\r\n") or reference["default"]
+    value = environ.get(name, "").strip("\r\n") or reference["default"]
     if value is None:
-        state = "empty" if name in os.environ else "not set"
+        state = "empty" if name in environ else "not set"
         raise SettingsError(f"{where} needs the environment variable {name}, which is {state}. Export it.")
     return value
 
 
-def environment_layer() -> tuple[Layer | None, list[str]]:
+def environment_layer(environ: Mapping[str, str]) -> tuple[Layer | None, list[str]]:
     """The settings that `VEIL_*` variables give, and warnings about those that look mistyped."""
     known = [f"VEIL_{name.upper()}" for name in Settings.model_fields]
     used, warnings = [], []
-    for name in sorted(name for name, value in os.environ.items() if value and name.startswith("VEIL_")):
+    for name in sorted(name for name, value in environ.items() if value and name.startswith("VEIL_")):
         head = name.partition("__")[0]
         if head in known:
             used.append(name)

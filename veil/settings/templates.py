@@ -1,0 +1,89 @@
+"""Filling a skill's or a command's text with its arguments, as Claude Code and Codex do."""
+
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from veil.settings.files import words_of
+from veil.settings.skills import Skill
+
+_SHELL = re.compile(r"^```![ \t]*\n(?P<block>(?s:.*?))\n```|(?<!\S)!`(?P<line>[^`\n]+)`", re.MULTILINE)
+_PLACEHOLDER = re.compile(r"\\?\$(\$|\{\w+\}|ARGUMENTS\[\d{1,3}\]|\w+)")
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*+"|(?P<open>['"])""", re.DOTALL)
+
+
+class Piece(NamedTuple):
+    text: str
+    is_command: bool = False
+    """It is for the shell, and its output takes its place."""
+
+
+def expand(skill: Skill, arguments: str, project: Path, session_id: str) -> list[Piece]:
+    """Only the file can hold a command. In one, an argument is quoted, so that it stays text."""
+    given = _arguments(skill, arguments)
+    fixed = {
+        "CLAUDE_SKILL_DIR": str(skill.path.parent),
+        "CLAUDE_PROJECT_DIR": str(project),
+        "CLAUDE_SESSION_ID": session_id,
+        **skill.variables,
+    }
+    values = given | {f"{{{name}}}": value for name, value in fixed.items()}
+    used = False
+
+    def fill(text: str, quote: Callable[[str, str, str], str]) -> str:
+        def one(found: re.Match[str]) -> str:
+            nonlocal used
+            if found[1] == "$" and skill.codex_prompt:
+                return "$"
+            if found[1] not in values:
+                return found[0]
+            if found[0][0] == "\\":
+                return found[0][1:]
+            used = used or found[1] in given
+            return quote(found[1], values[found[1]], text[: found.start()])
+
+        return _PLACEHOLDER.sub(one, text)
+
+    pieces, end = [], 0
+    for found in () if skill.codex_prompt else _SHELL.finditer(skill.body):
+        pieces.append(Piece(fill(skill.body[end : found.start()], _as_it_is)))
+        pieces.append(Piece(fill(found["block"] or found["line"] or "", _for_the_shell), is_command=True))
+        end = found.end()
+    pieces.append(Piece(fill(skill.body[end:], _as_it_is)))
+    return [*pieces, Piece(f"\n\nARGUMENTS: {arguments}")] if arguments and not used else pieces
+
+
+def _arguments(skill: Skill, arguments: str) -> dict[str, str]:
+    """By what follows the `$`. Claude Code counts from 0, and Codex from 1."""
+    words = _split(arguments)
+    values = {"ARGUMENTS": arguments}
+    if skill.codex_prompt:
+        values |= {str(index): word for index, word in enumerate([*words, *[""] * 9][:9], 1)}
+        pairs = (word.partition("=") for word in words)
+        return {name: value for name, sign, value in pairs if sign and name.isupper()} | values
+    for index, word in enumerate(words):
+        values[str(index)] = values[f"ARGUMENTS[{index}]"] = word
+    names = words_of(skill.fields.get("arguments"))
+    return dict.fromkeys(names, "") | dict(zip(names, words, strict=False)) | values
+
+
+def _split(arguments: str) -> list[str]:
+    try:
+        return shlex.split(arguments)
+    except ValueError:  # as in "what's new"
+        return arguments.split()
+
+
+def _as_it_is(name: str, value: str, before: str) -> str:
+    return value
+
+
+def _for_the_shell(name: str, value: str, before: str) -> str:
+    match next((found["open"] for found in _QUOTED.finditer(before) if found["open"]), None):
+        case "'":
+            return value.replace("'", "'\\''")
+        case '"':
+            return re.sub(r'[\\"$`]', r"\\\g<0>", value)
+    return shlex.join(_split(value) if name == "ARGUMENTS" else [value])
