@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import archive, batches, drawing, engines, loop, starting
+from benchmarks import archive, batches, drawing, engines, loop, starting, workspace
 from benchmarks.figures import Row, Setup, cells, table
 from benchmarks.peers import Peers
 from benchmarks.room import Invalid
@@ -23,6 +23,7 @@ BENCHMARKS = {
         engines.failover,
         archive.sessions,
         drawing.draw,
+        workspace.snapshot,
     )
 }
 _OWN = "veil", "openai", "claude-agent-sdk", "openai-codex-cli-bin"

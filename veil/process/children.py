@@ -43,10 +43,12 @@ class Children:
         stdout: _Stream = subprocess.PIPE,
         stderr: _Stream = subprocess.PIPE,
         grace: float = GRACE,
+        forks: bool = True,
     ) -> AsyncIterator[Process]:
         """Run a program, with no shell and no terminal, for the length of the block.
 
         Leaving the block ends it and all that it started: SIGTERM, then SIGKILL after `grace` seconds.
+        For a program that never `forks`, that spares a search of all processes once it has ended.
         Raises `OSError` if it cannot start.
         """
         value = f"{next(self._numbers)};"
@@ -66,7 +68,10 @@ class Children:
             yield process
         finally:
             with anyio.CancelScope(shield=True):
-                await _stop(process, mark, grace)
+                if not forks and process.returncode is not None:
+                    await process.aclose()
+                else:
+                    await _stop(process, mark, grace)
             self._tell(f"gone {process.pid}")
 
     @contextmanager
