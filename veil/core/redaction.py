@@ -1,6 +1,6 @@
 """Keeps providers' keys out of text that models read and the store keeps."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 MARK = "[redacted]"
@@ -9,11 +9,18 @@ SHORTEST = 8
 
 
 class Redactor:
-    def __init__(self, secrets: Iterable[str]) -> None:
+    def __init__(self, secrets: Iterable[str], more: Callable[[], Iterable[str]] = tuple) -> None:
+        """`more` is asked before each use, for secrets that have come up since."""
+        self._more = more
+        self._keep(secrets)
+
+    def _keep(self, secrets: Iterable[str]) -> None:
         # Longest first, so that a key which contains another is replaced whole.
         self._secrets = sorted({text for text in secrets if len(text) >= SHORTEST}, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
+        if more := self._more():
+            self._keep((*self._secrets, *more))
         for secret in self._secrets:
             text = text.replace(secret, MARK)
         return text

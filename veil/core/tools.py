@@ -37,6 +37,10 @@ class ToolSpec:
     """An engine may offer its own twin instead. False where only Veil's can enforce the policy."""
     resumable: bool = False
     """Run again after a crash, the same call takes up its work and repeats none of it."""
+    folders: tuple[str, ...] = ()
+    """Where an MCP tool's relative paths may start. With any, the rules for files apply to its arguments."""
+    claims_read_only: bool = False
+    """Its server says so. That grants nothing, but the rules against changing a file pass it by."""
     hidden: Callable[[Path], bool] | None = field(default=None, compare=False, repr=False)
     """Whether a rule restricts reading a file. None if there is no such rule. A twin that looks into a file
     before the gate has seen the call must not pass on what it found there."""

@@ -12,6 +12,7 @@ from veil.core.messages import JsonObject
 from veil.core.redaction import Redactor
 from veil.core.tasks import PermissionMode
 from veil.core.tools import Confinement, ToolSpec
+from veil.gate.mcp_paths import named_files
 from veil.gate.names import NAMING
 from veil.gate.paths import Location, below, locate, split_pattern
 from veil.gate.protected import Protected, logins
@@ -20,13 +21,15 @@ from veil.gate.rulings import ALLOW, Ruling, strictest
 from veil.settings import skills
 from veil.settings.agent import Agent
 from veil.settings.inherited.setup import InheritedRule, Sources
+from veil.settings.logins import logins_folder
 
 if TYPE_CHECKING:
     from veil.settings.loading import Configuration
 
 _PLANNING = Ruling("deny", "Plan mode changes nothing. Read and search, then present a plan to the user.")
-_LOGIN = Ruling("deny", "That file holds a CLI's login, which no agent may touch.")
+_LOGIN = Ruling("deny", "That file holds a login, which no agent may touch.")
 _READING = ToolSpec("read_file", "", {}, "read")
+_WRITING = ToolSpec("write_file", "", {}, "write")
 
 
 class Policy:
@@ -49,7 +52,7 @@ class Policy:
         self.root, self.cwd, self._home = (os.path.realpath(path) for path in (root, cwd, home))
         self._agent, self._settings_files = agent, tuple(settings_files)
         self._redact, self._private_web = Redactor(secrets), private_web
-        self._logins = logins()
+        self._logins = logins() | set(locate(str(logins_folder(home)), "/"))
         self.pre_hooks = agent.hooks.get("PreToolUse", ())
         rules = agent.permissions
         self.allow = [Rule(text, self.root, self.cwd, restricts=False) for text in rules.allow]
@@ -112,7 +115,7 @@ class Policy:
                 return ruling
             if spec.effect == "shell":
                 return self._judge_command(spec, subject)
-            return self._judge_other(spec, subject)
+            return strictest((self._judge_other(spec, subject), *self._judge_named_files(spec, arguments)))
         except ValueError as error:
             raise ToolError(f"The {spec.subject} for {spec.name} cannot be used: {error}.") from None
 
@@ -141,7 +144,7 @@ class Policy:
 
     def restrict_file(self, spec: ToolSpec, location: Location, *, bare_rules: bool = False) -> Ruling:
         """What the deny and ask rules say. A file that may not be read may not be changed either."""
-        if location.real in self._logins or location.written in self._logins:
+        if any(below(path, login) is not None for path in set(location) for login in self._logins):
             return _LOGIN
         for rule, ruling in self._restrictions:
             applies = (
@@ -177,6 +180,14 @@ class Policy:
         if any(rule.covers(spec) and rule.matches_subject(subject) for rule in self.allow):
             return ALLOW
         return Ruling("ask", f"No rule allows {grant}.", (grant,))
+
+    def _judge_named_files(self, spec: ToolSpec, arguments: JsonObject) -> Iterator[Ruling]:
+        """What restricts a file holds for an MCP server too, as far as the arguments show it."""
+        for location, sure in named_files(arguments, (self.cwd, *spec.folders)) if spec.folders else ():
+            writes = sure and not spec.claims_read_only
+            yield self.restrict_file(_WRITING if writes else _READING, location)
+            if writes:
+                yield self.protect(location)
 
     def forbids(self, spec: ToolSpec) -> bool:
         """Whether a rule denies every call of this tool."""

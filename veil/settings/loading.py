@@ -18,6 +18,7 @@ from veil.settings.files import misnamed, present
 from veil.settings.inherited import claude, codex
 from veil.settings.inherited.setup import Note, Setup, Sources
 from veil.settings.layers import Layer, blame, check, merge, read_layer, validate
+from veil.settings.logins import TokenWatch
 from veil.settings.mistakes import Location, report, suggest
 from veil.settings.models import Settings
 from veil.settings.places import Cli, Places, absolute, find_home, find_root, project_of
@@ -73,7 +74,7 @@ class Configuration(Sources):
         return keys.secrets(self.settings, self.environ)
 
     def redactor(self) -> Redactor:
-        return Redactor(self.secrets())
+        return Redactor(self.secrets(), TokenWatch(self.home))
 
     def tool_environment(self) -> dict[str, str]:
         """The environment for the programs that tools and hooks start."""

@@ -93,6 +93,9 @@ class McpServer(Section):
     args: tuple[str, ...] = ()
     env: dict[str, str] = Field(default={}, repr=False)
     cwd: str | None = Field(default=None, description="Where `command` runs, relative to the project.")
+    roots: tuple[str, ...] | None = Field(
+        default=None, description="The folders to offer it. Unset: the project, unless `args` name a folder."
+    )
     url: str | None = None
     headers: dict[str, str] = Field(default={}, repr=False)
     oauth: McpOAuth = McpOAuth()

@@ -1,33 +1,37 @@
 """The tools of one agent in one session: built in, from Python functions, and from MCP servers."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
 import anyio
 
-from veil.core.errors import NotFound, SettingsError, ungrouped
+from veil.core.errors import NotFound, SettingsError, UsageError, ungrouped
 from veil.core.messages import Message
-from veil.core.tools import Tool
+from veil.core.tools import Output, Tool
 from veil.process.children import Children
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration
+from veil.settings.sections import McpServer
 from veil.tools import deferring, python
 from veil.tools.builtin import TOOLS
+from veil.tools.mcp.prompts import McpPrompt
 from veil.tools.skills import skill_tools
 from veil.tools.web import web_tools
 
 if TYPE_CHECKING:
-    from veil.tools.mcp.server import Server
+    from veil.tools.mcp.connection import McpConnection
 
 
 @dataclass(frozen=True, slots=True)
-class ServerStatus:
+class McpServerStatus:
     name: str
     state: Literal["off", "connected", "failed"]
     tools: tuple[str, ...]
+    prompts: tuple[str, ...]
     error: str | None
 
 
@@ -40,7 +44,7 @@ class Toolbox:
         for tool in tools:
             if self._local.setdefault(tool.spec.name, tool) is not tool:
                 raise SettingsError(f"Two tools are named {tool.spec.name}. Rename the one that you added.")
-        self._servers: dict[str, Server] = {}
+        self._servers: dict[str, McpConnection] = {}
         self._bounds: Sequence[Sequence[str]] = ()
         self._finders = deferring.finders(lambda: self._added)
         self._sort()
@@ -62,22 +66,32 @@ class Toolbox:
             self._bounds = bounds
             self._sort()
 
-    def servers(self) -> tuple[ServerStatus, ...]:
+    def servers(self) -> tuple[McpServerStatus, ...]:
         return tuple(
-            ServerStatus(name, server.state, tuple(server.tools), server.error)
+            McpServerStatus(name, server.state, tuple(server.tools), tuple(server.prompts), server.error)
             for name, server in self._servers.items()
         )
 
+    def prompts(self) -> tuple[McpPrompt, ...]:
+        return tuple(prompt for server in self._servers.values() for prompt in server.prompts.values())
+
+    async def expand_prompt(self, name: str, arguments: str) -> Output:
+        """An MCP prompt, filled in with what the user typed after its name. Raises `UsageError`."""
+        for server in self._servers.values():
+            if name in server.prompts:
+                return await server.expand(server.prompts[name], arguments)
+        raise UsageError(f"No MCP server has a prompt named {name}.")
+
     async def switch(self, name: str, on: bool) -> None:
         """For this session. A failure to connect is a warning, and shows in `servers`."""
-        server = self._server(name)
+        server = self.connection(name)
         if not (on and server.state == "connected"):
             await server.switch(on)
 
     async def reconnect(self, name: str) -> None:
-        await self._server(name).switch(True)
+        await self.connection(name).switch(True)
 
-    def _server(self, name: str) -> "Server":
+    def connection(self, name: str) -> "McpConnection":
         if name not in self._servers:
             raise NotFound(
                 f"There is no MCP server named {name}. This agent has: {', '.join(self._servers) or 'none'}."
@@ -130,18 +144,35 @@ async def open_toolbox(
     tools = [*TOOLS, *web_tools(config.settings.web), *skill_tools(config), *extra, *functions]
     box = Toolbox(tools, agent.tools, warn)
     box._check_patterns(agent.name)
-    if not agent.mcp_servers:
+    async with _connected(box, config, agent.mcp_servers, children):
+        yield box
+
+
+def open_servers(
+    config: Configuration, servers: Mapping[str, McpServer], children: Children, warn: Callable[[str], None]
+) -> AbstractAsyncContextManager[Toolbox]:
+    """A toolbox of these MCP servers alone."""
+    return _connected(Toolbox((), None, warn), config, servers, children)
+
+
+@asynccontextmanager
+async def _connected(
+    box: Toolbox, config: Configuration, servers: Mapping[str, McpServer], children: Children
+) -> AsyncIterator[Toolbox]:
+    if not servers:
         yield box
         return
 
-    from veil.tools.mcp.server import Server
+    await anyio.to_thread.run_sync(import_module, "veil.tools.mcp.connection")  # it takes a second
+    from veil.tools.mcp.connection import McpConnection
 
     with ungrouped():
         async with anyio.create_task_group() as holders:
             async with anyio.create_task_group() as starting:
-                for name, settings in agent.mcp_servers.items():
-                    server = Server(name, settings, config, children, holders, warn=warn, changed=box._sort)
-                    box._servers[name] = server
+                for name, settings in servers.items():
+                    box._servers[name] = server = McpConnection(
+                        name, settings, config, children, holders, warn=box._warn, changed=box._sort
+                    )
                     starting.start_soon(server.switch, settings.enabled)
             yield box
             holders.cancel_scope.cancel()

@@ -1,1 +1,1 @@
-"""Veil as a client of MCP servers. Importing these modules imports `mcp`, so it waits for a server."""
+"""Veil as a client of MCP servers. All but `prompts` import `mcp`, which is slow: they wait for a server."""

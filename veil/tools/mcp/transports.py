@@ -1,60 +1,84 @@
-"""The two ways to reach a server: a child's standard streams, and streamable HTTP."""
+"""The ways to reach a server: a child's standard streams, streamable HTTP, and the older HTTP with SSE."""
 
+import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
 import httpx2
-from anyio.abc import ByteReceiveStream, Process
-from anyio.streams.buffered import BufferedByteReceiveStream
+from anyio.abc import Process
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
-from mcp.client._transport import TransportStreams
+from mcp.client import Transport
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
+from veil.process import proxies, stdio
 from veil.process.children import Children
 from veil.settings.places import expand_user
 from veil.settings.sections import McpServer
 
-MESSAGE_BYTES = 32 << 20
-
-_INHERITED = frozenset(
-    {
-        *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TZ", "LANG", "LC_ALL"),
-        *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
-    }
-)
+_Incoming = SessionMessage | Exception
 
 
-@asynccontextmanager
-async def http(settings: McpServer) -> AsyncIterator[TransportStreams]:
+class _ProxyRule(httpx2.AsyncBaseTransport):
+    """Applies the rule to each request, since a local server may have its logins done by a remote one."""
+
+    def __init__(self) -> None:
+        self._by_proxy: dict[str | None, httpx2.AsyncHTTPTransport] = {}
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        proxy = proxies.proxy_for(str(request.url))
+        if proxy not in self._by_proxy:
+            # Making one reads the certificates.
+            made = await anyio.to_thread.run_sync(lambda: httpx2.AsyncHTTPTransport(proxy=proxy))
+            self._by_proxy.setdefault(proxy, made)
+        return await self._by_proxy[proxy].handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for transport in self._by_proxy.values():
+            await transport.aclose()
+
+
+def http_client(
+    headers: Mapping[str, str] | None = None, auth: httpx2.Auth | None = None
+) -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(
+        headers={name: value for name, value in (headers or {}).items() if value},
+        auth=auth,
+        timeout=httpx2.Timeout(30, read=None),
+        transport=_ProxyRule(),
+    )
+
+
+def over_http(settings: McpServer, client: httpx2.AsyncClient) -> Transport:
+    """The caller closes `client`, and leaves opening it to its first request."""
     assert settings.url is not None
-    async with (
-        httpx2.AsyncClient(headers=settings.headers, timeout=httpx2.Timeout(30, read=None)) as client,
-        streamable_http_client(
-            settings.url,
-            http_client=client,
-            max_sse_event_size=MESSAGE_BYTES,
-            keep_open_on_network_error=True,
-        ) as streams,
-    ):
-        yield streams
+    if settings.type == "sse":
+        return sse_client(
+            settings.url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=stdio.MAX_LINE
+        )
+    return streamable_http_client(
+        settings.url, http_client=client, max_sse_event_size=stdio.MAX_LINE, keep_open_on_network_error=True
+    )
 
 
 @asynccontextmanager
-async def stdio(
+async def over_stdio(
     settings: McpServer,
     children: Children,
     cwd: Path,
     environ: Mapping[str, str],
     lost: Callable[[str], None],
-) -> AsyncIterator[TransportStreams]:
+) -> AsyncIterator[tuple[MemoryObjectReceiveStream[_Incoming], MemoryObjectSendStream[SessionMessage]]]:
     """`lost` gets the reason if the server ends first. The SDK's own transport would outlive a SIGKILL."""
     assert settings.command is not None
-    env = {name: value for name, value in environ.items() if name.upper() in _INHERITED} | settings.env
-    deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    if not cwd.is_dir():
+        raise ValueError(f"its cwd {cwd} is no folder")
+    env = proxies.for_child(stdio.allowlisted(environ) | settings.env)
+    deliver, incoming = anyio.create_memory_object_stream[_Incoming]()
     outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
     argv = [expand_user(settings.command), *settings.args]
     with deliver, incoming, outgoing, to_send:
@@ -78,31 +102,29 @@ async def _send(process: Process, messages: MemoryObjectReceiveStream[SessionMes
 
 
 async def _receive(
-    process: Process, deliver: MemoryObjectSendStream[SessionMessage | Exception], lost: Callable[[str], None]
+    process: Process, deliver: MemoryObjectSendStream[_Incoming], lost: Callable[[str], None]
 ) -> None:
     assert process.stdout is not None and process.stderr is not None
-    lines, last_words = BufferedByteReceiveStream(process.stdout), bytearray()
+    reason, last_words = "it ended", stdio.Tail(400)
     async with anyio.create_task_group() as group:
-        group.start_soon(_keep_end, process.stderr, last_words)
+        group.start_soon(last_words.follow, process.stderr)
         try:
-            while True:
-                line = await lines.receive_until(b"\n", MESSAGE_BYTES)
+            async for line in stdio.lines(process.stdout):
                 # Many servers also print banners and logs here.
-                with suppress(ValueError, anyio.BrokenResourceError):
-                    text = line.decode(errors="replace")
-                    await deliver.send(
-                        SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
-                    )
-        except anyio.DelimiterNotFound:
-            reason = f"it sent a message of more than {MESSAGE_BYTES >> 20} MiB"
-        except anyio.IncompleteRead:
-            reason = "it ended"
+                with suppress(ValueError, RecursionError, anyio.BrokenResourceError):
+                    await deliver.send(_message(line.decode(errors="replace")))
+        except stdio.LineTooLong as error:
+            reason = f"it sent {error}"
         group.cancel_scope.deadline = anyio.current_time() + 1
-    words = " ".join(last_words.decode(errors="replace").split())
+    words = " ".join(str(last_words).split())
     lost(f"{reason}, after printing: {words}" if words else reason)
     deliver.close()
 
 
-async def _keep_end(stream: ByteReceiveStream, kept: bytearray) -> None:
-    async for chunk in stream:
-        kept[:] = (kept + chunk)[-400:]
+def _message(line: str) -> SessionMessage:
+    try:
+        return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
+    except ValueError:
+        # JavaScript leaves half a surrogate pair where it cuts a text, and pydantic refuses that.
+        whole = json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace")
+        return SessionMessage(jsonrpc_message_adapter.validate_json(whole, by_name=False))
