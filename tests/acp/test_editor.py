@@ -9,12 +9,14 @@ import anyio
 import psutil
 import pytest
 from acp import RequestError, schema
+from PIL import Image
 
 from tests.support import wait_for
+from tests.tools.test_images import saved
 from veil.app import open_runtime
 from veil.testing import Call, End, Fail, Think, script
 
-PNG = b64encode(b"\x89PNG\r\n\x1a\n" + bytes(20)).decode()
+PNG = b64encode(saved(Image.new("RGB", (1, 1)))).decode()
 SMALL_SERVER = str(Path(__file__).parents[1] / "tools" / "small_server.py")
 
 

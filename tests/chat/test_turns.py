@@ -3,13 +3,15 @@ import re
 import threading
 
 import pytest
+from PIL import Image
 
 from tests.chat.seat import CTRL_C, UP, chat
 from tests.support import configure
+from tests.tools.test_images import saved
 from veil.core.errors import NotFound
 from veil.testing import Call, End, Fail, Pause, ScriptedModel, Think, script
 
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+PNG = saved(Image.new("RGB", (1, 1)))
 
 
 async def test_a_turn_is_drawn_and_its_session_can_be_resumed(model, project):

@@ -86,7 +86,7 @@ def test_untidy_settings_load_and_broken_ones_give_the_file_and_line(model, proj
 )
 def test_bad_usage_is_exit_2_with_a_reason_and_no_request(args, words, model, project, cli):
     (project / "text.png").write_text("words")
-    (project / "huge.png").write_bytes(PNG + bytes(4_000_000))
+    (project / "huge.png").write_bytes(PNG + bytes(32_000_000))
     done = cli("task", *args, "--json", status=2)
     assert words in done.json["error"]["message"]
     assert words in done.err

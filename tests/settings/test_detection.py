@@ -7,9 +7,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from tests.runtime.steps import run
 from veil.core.errors import SettingsError
 from veil.settings.detection import detect, local_servers
 from veil.settings.loading import DETECTED, load
+from veil.testing import ScriptedModel
 
 
 @contextmanager
@@ -55,8 +57,9 @@ async def test_logins_come_before_keys_and_keys_before_local_servers(home, proje
         monkeypatch.setenv("OPENAI_API_KEY", "dummy-openai")
         monkeypatch.setenv("OPENAI_BASE_URL", url)
         monkeypatch.setenv("OPENROUTER_API_KEY", "dummy-openrouter")
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy-anthropic")
         config, chain, line = await chosen()
-        assert chain == ["openai", "openrouter"]
+        assert chain == ["openai", "openrouter", "anthropic"]
         assert (config.provider("openai").api_key, config.provider("openai").base_url) == (
             "dummy-openai",
             url,
@@ -74,6 +77,29 @@ async def test_logins_come_before_keys_and_keys_before_local_servers(home, proje
         assert (await chosen())[1] == ["codex", "ollama/other"]
     with pytest.raises(SettingsError, match="'ollama/other', but Veil found only claude, codex"):
         await detect(load(project))
+
+
+@pytest.mark.parametrize(("vendor", "path"), [("ANTHROPIC", ""), ("OPENAI", "/v1")])
+async def test_one_exported_key_is_enough_for_a_turn(project, monkeypatch, vendor, path):
+    with ScriptedModel(lambda seen: "Hello.") as model:
+        monkeypatch.setenv(f"{vendor}_API_KEY", "dummy")
+        monkeypatch.setenv(f"{vendor}_BASE_URL", model.url + path)
+        task, *_ = await run("Hi")
+    assert (task.output, task.provider) == ("Hello.", vendor.lower())
+
+
+async def test_codex_is_asked_about_a_login_that_is_in_no_file(home, project, write, monkeypatch):
+    config = write(home / ".codex/config.toml", 'model = "gpt-6-sol"')
+    with pytest.raises(SettingsError, match="found none"):
+        await detect(load(project), servers={})
+    write(config, 'model_provider = "gateway"')
+    assert "codex (the model_provider" in (await detect(load(project), servers={}))[1]
+
+    logged_in = write(home / "codex", '#!/bin/sh\ntest "$* $DBUS_SESSION_BUS_ADDRESS" = "login status bus"')
+    logged_in.chmod(0o755)
+    monkeypatch.setattr("codex_cli_bin.bundled_codex_path", lambda: logged_in)
+    monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", "bus")
+    assert "codex (your Codex login)" in (await detect(load(project), servers={}))[1]
 
 
 @pytest.mark.parametrize("body", ["<html>", "[]", '{"data": null}', '{"data": [{"id": 1}]}', listing()])

@@ -63,13 +63,13 @@ class Conversation:
 
     async def prompt(self, blocks: Sequence[Block]) -> schema.PromptResponse:
         self.require_idle()
-        text, images = read_prompt(blocks)
         self.feed.begin_turn()
         while self._warnings:
             self.feed.remark(self._warnings.pop(0))
         self._turn, self._idle = anyio.CancelScope(), anyio.Event()
         try:
             with self._turn:
+                text, images = await anyio.to_thread.run_sync(read_prompt, blocks)
                 task = await self._run(text, images)
                 if not self._turn.cancel_called:
                     return self._respond(task)

@@ -9,11 +9,11 @@ from urllib.parse import unquote
 
 from acp import schema
 
+from veil.core import images
 from veil.core.errors import ToolError, UsageError
 from veil.core.messages import MAX_IMAGES, Image
 from veil.settings.sections import McpServer
 from veil.settings.variables import REFERENCE
-from veil.tools import images
 
 Block = (
     schema.TextContentBlock

@@ -7,15 +7,15 @@ from veil.core.usage import Usage
 from veil.core.wording import one_line
 
 
-def dollars(cost: float | None) -> str:
+def dollars(cost: float | None, estimated: bool = False) -> str:
     if cost is None:
         return "unknown"
-    return f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
+    return ("~" if estimated else "") + (f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}")
 
 
 def spent(usage: Usage) -> str:
     tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-    return tokens if usage.cost_usd is None else f"{tokens}, {dollars(usage.cost_usd)}"
+    return tokens if usage.cost_usd is None else f"{tokens}, {dollars(usage.cost_usd, usage.estimated)}"
 
 
 def route(provider: str | None, model: str | None) -> str:

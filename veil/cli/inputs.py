@@ -43,7 +43,7 @@ def read_images(paths: Sequence[Path]) -> list[Image]:
 
 
 def read_image(path: Path) -> Image:
-    from veil.tools.images import IMAGE_BYTES, encode
+    from veil.core.images import IMAGE_BYTES, encode
 
     try:
         with path.open("rb") as file:

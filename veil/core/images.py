@@ -3,6 +3,7 @@
 import re
 import threading
 import warnings
+import zlib
 from base64 import b64decode, b64encode
 from io import BytesIO
 from typing import TYPE_CHECKING
@@ -62,6 +63,8 @@ def encode(data: bytes, longest: int = SENT_SIDE) -> Image:
         raise ToolError(f"The image has more than {IMAGE_BYTES:,} bytes. Make a smaller copy.")
     from PIL import Image as pillow
 
+    if kind == "image/png":
+        data = _without_damaged_extras(data)
     try:
         with _ONE_AT_A_TIME:
             with warnings.catch_warnings(action="ignore"):  # of a size that is checked below
@@ -73,6 +76,17 @@ def encode(data: bytes, longest: int = SENT_SIDE) -> Image:
     except (OSError, ValueError, SyntaxError, EOFError):
         raise ToolError("The image is damaged or cut short. Save it again, or a smaller copy.") from None
     return Image(kind, b64encode(data).decode())
+
+
+def _without_damaged_extras(png: bytes) -> bytes:
+    """Browsers skip an optional chunk, such as a colour profile, whose checksum is wrong. Pillow fails."""
+    kept, start = bytearray(png[:8]), 8
+    while len(head := png[start : start + 8]) == 8 and head[4:].isalpha() and head[4:] != b"IDAT":
+        end = start + 12 + int.from_bytes(head[:4])
+        if head[4:5].isupper() or zlib.crc32(png[start + 4 : end - 4]) == int.from_bytes(png[end - 4 : end]):
+            kept += png[start:end]
+        start = end
+    return bytes(kept) + png[start:]
 
 
 def _fitted(bitmap: "Bitmap", kind: str, data: bytes, longest: int) -> tuple[str, bytes]:

@@ -8,13 +8,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from veil.core.batches import CONCURRENCY, BatchOrder, Item
 from veil.core.errors import ToolError, UsageError
+from veil.core.images import fit
 from veil.core.messages import MAX_IMAGES, Image
 from veil.core.tasks import PermissionMode, TurnOptions
 from veil.core.wording import one_line
 from veil.runtime.batch.batches import MAX_CONCURRENCY
 from veil.runtime.batch.reading import MAX_ITEMS
 from veil.runtime.orders import check_prompt
-from veil.tools.images import encode
 
 MAX_SEQ = 2**31 - 1
 
@@ -64,9 +64,9 @@ class NewMessage(Options):
     images: Annotated[list[str], Field(max_length=MAX_IMAGES)] = []
     """PNG, JPEG, GIF or WebP files, in base64."""
 
-    def pictures(self) -> list[Image]:
+    async def pictures(self) -> list[Image]:
         try:
-            return [encode(b64decode("".join(data.split()), validate=True)) for data in self.images]
+            return [await fit(b64decode("".join(data.split()), validate=True)) for data in self.images]
         except ValueError:
             raise UsageError("images: give each file in base64, with no `data:` prefix.") from None
         except ToolError as error:

@@ -4,12 +4,11 @@ import dataclasses
 import json
 import os
 import re
-import shutil
 import subprocess
+import tomllib
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -27,6 +26,10 @@ OPENAI_MODEL = "gpt-6-sol"
 OPENROUTER_MODEL = "openrouter/auto"
 PROBE_SECONDS = 2.0
 STATUS_SECONDS = 10.0
+_TO_FIND_A_LOGIN = (
+    *("PATH", "HOME", "USER", "CLAUDE_CONFIG_DIR", "CODEX_HOME"),
+    *("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"),
+)
 
 _Found = dict[str, tuple[Provider, str]]
 """By provider name: its entry, and how it was found."""
@@ -93,13 +96,16 @@ def _choice(chain: list[str], found: _Found) -> str:
 async def _logins(config: Configuration) -> _Found:
     """Login files are only seen to exist. They are never opened."""
     found: _Found = {}
-    claude = _claude_folder()
+    claude, codex = _claude_folder(), _codex_folder()
     if os.access(claude / ".credentials.json", os.F_OK) or (
-        os.access(claude, os.F_OK) and await _claude_is_logged_in(config)
+        os.access(claude, os.F_OK) and await _is_logged_in(config, programs.claude(), "auth", "status")
     ):
         found["claude"] = ClaudeProvider(), "your Claude Code login"
-    if _has_codex_login() and (find_spec("codex_cli_bin") or shutil.which("codex")):
-        found["codex"] = CodexProvider(), "your Codex login"
+    if os.access(codex, os.F_OK) and (binary := programs.codex()):
+        if _has_codex_login() or await _is_logged_in(config, binary, "login", "status"):
+            found["codex"] = CodexProvider(), "your Codex login"
+        elif _has_own_provider(codex / "config.toml"):
+            found["codex"] = CodexProvider(), "the model_provider in Codex's config.toml"
     return found
 
 
@@ -107,17 +113,26 @@ def _claude_folder() -> Path:
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
 
 
+def _codex_folder() -> Path:
+    return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+
+
 def _has_codex_login() -> bool:
-    return os.access(Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex") / "auth.json", os.F_OK)
+    return os.access(_codex_folder() / "auth.json", os.F_OK)
 
 
-async def _claude_is_logged_in(config: Configuration) -> bool:
-    """Ask the CLI, since on macOS its login is in the Keychain and in no file."""
-    if (binary := programs.claude()) is None:
+def _has_own_provider(file: Path) -> bool:
+    try:
+        return bool(tomllib.loads(file.read_text("utf-8-sig")).get("model_provider", "openai") != "openai")
+    except (OSError, ValueError):
         return False
-    env = {
-        name: os.environ[name] for name in ("PATH", "HOME", "USER", "CLAUDE_CONFIG_DIR") if name in os.environ
-    }
+
+
+async def _is_logged_in(config: Configuration, binary: Path | None, *question: str) -> bool:
+    """Ask the CLI, since its login may be in the Keychain or the desktop's keyring, and in no file."""
+    if binary is None:
+        return False
+    env = {name: os.environ[name] for name in _TO_FIND_A_LOGIN if name in os.environ}
     env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
     null = subprocess.DEVNULL
     with (
@@ -128,7 +143,7 @@ async def _claude_is_logged_in(config: Configuration) -> bool:
         children.scratch() as folder,
         anyio.move_on_after(STATUS_SECONDS),
     ):
-        argv = [str(binary), "auth", "status"]
+        argv = [str(binary), *question]
         async with children.spawn(argv, cwd=folder, env=env, stdin=null, stdout=null, stderr=null) as process:
             return await process.wait() == 0
     return False
@@ -150,6 +165,12 @@ def _keys() -> _Found:
             base_url="https://openrouter.ai/api/v1", api_key="${OPENROUTER_API_KEY}", model=OPENROUTER_MODEL
         )
         found["openrouter"] = provider, f"OPENROUTER_API_KEY, {OPENROUTER_MODEL}"
+    if os.environ.get("ANTHROPIC_API_KEY", "").strip():
+        entry, source = {"api_key": "${ANTHROPIC_API_KEY}"}, "ANTHROPIC_API_KEY"
+        if os.environ.get("ANTHROPIC_BASE_URL"):
+            entry["base_url"] = "${ANTHROPIC_BASE_URL}"
+            source += " at ANTHROPIC_BASE_URL"
+        found["anthropic"] = ClaudeProvider.model_validate(entry), f"{source}, through Claude Code"
     return found
 
 
@@ -189,7 +210,7 @@ def _getting_started(config: Configuration) -> str:
     lines = [
         "No provider is set up, and Veil found none. Do one of these:",
         "  - log in to Claude Code (`claude auth login`) or to Codex (`codex login`)",
-        "  - export OPENAI_API_KEY or OPENROUTER_API_KEY",
+        "  - export OPENAI_API_KEY, ANTHROPIC_API_KEY or OPENROUTER_API_KEY",
         "  - start Ollama, llama.cpp or LM Studio, with a model",
         f"  - add `providers` to {config.home / 'settings.json'}, or run `veil init` for a starter project",
     ]

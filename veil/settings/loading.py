@@ -27,7 +27,7 @@ from veil.settings.trust import covers_inherited, is_trusted, restrict
 
 M = TypeVar("M", bound=BaseModel)
 
-DETECTED = ("claude", "codex", "openai", "openrouter", "ollama", "llama-cpp", "lm-studio")
+DETECTED = ("claude", "codex", "openai", "openrouter", "anthropic", "ollama", "llama-cpp", "lm-studio")
 """The names of the providers that detection can add. With no providers, routes may use them."""
 
 

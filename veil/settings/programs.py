@@ -1,4 +1,4 @@
-"""Finding the programs that settings name, and the Claude Code that comes with its SDK."""
+"""Finding the programs that settings name, and the CLIs that come with Veil."""
 
 import shutil
 from importlib.util import find_spec
@@ -21,3 +21,17 @@ def bundled_claude() -> Path | None:
 
 def claude() -> Path | None:
     return bundled_claude() or find("claude")
+
+
+def bundled_codex() -> Path | None:
+    """None without the `codex` extra."""
+    try:
+        from codex_cli_bin import bundled_codex_path  # type: ignore[import-untyped]
+
+        return Path(bundled_codex_path())
+    except (ImportError, FileNotFoundError):
+        return None
+
+
+def codex() -> Path | None:
+    return bundled_codex() or find("codex")

@@ -64,7 +64,9 @@ class Status:
             (2, self.context_used(), "dim"),
             (
                 3,
-                "cost unknown" if cost is None and self.usage.input_tokens else describe.dollars(cost or 0),
+                "cost unknown"
+                if cost is None and self.usage.input_tokens
+                else describe.dollars(cost or 0, self.usage.estimated),
                 "dim",
             ),
         ]

@@ -61,7 +61,7 @@ def _list(common: Common, page: Page, session: str | None, json: bool) -> None:
                 task.status,
                 describe.moment(task.updated_at),
                 task.provider,
-                describe.dollars(task.usage.cost_usd),
+                describe.dollars(task.usage.cost_usd, task.usage.estimated),
                 one_line(task.title, 50),
             )
             for task in tasks

@@ -46,7 +46,7 @@ def usage(
                         row.usage.output_tokens,
                     )
                 ),
-                describe.dollars(row.usage.cost_usd),
+                describe.dollars(row.usage.cost_usd, row.usage.estimated),
             )
             for row in rows
         ),
@@ -58,3 +58,5 @@ def usage(
             note = ", not counting what has no known price" if unpriced else ""
             total = sum(share, Usage())
             out(f"{label}: {describe.spent(total)}{note if total.cost_usd is not None else ''}", "bold")
+    if any(row.usage.estimated for row in rows):
+        out("~ is an estimate, by the price of a similar model. For the real one, set `prices`.", "dim")

@@ -30,7 +30,7 @@ async def list_messages(
 @router.post("/sessions/{session_id}/messages", response_model=Task, status_code=202)
 async def send_message(remote: TheRemote, session_id: Id, body: NewMessage) -> Json:
     """Start a turn, which is returned as soon as it runs. What needs approval waits in /v1/approvals."""
-    return Json(await remote.send(session_id, body.prompt, body.options(), body.pictures()), 202)
+    return Json(await remote.send(session_id, body.prompt, body.options(), await body.pictures()), 202)
 
 
 @router.post("/sessions/{session_id}/steer", response_model=Task, status_code=202)

@@ -33,7 +33,7 @@ async def create_task(runtime: TheRuntime, body: NewTask) -> Json:
         body.options(),
         agent=body.agent,
         session_id=body.session_id,
-        images=body.pictures(),
+        images=await body.pictures(),
         worktree=body.worktree,
     )
     return Json(task, 202)

@@ -17,7 +17,7 @@ function taskTable(tasks, refresh) {
       [link, error && h("p.muted", error.message)],
       engine(provider),
       String(steps),
-      steps > 0 && dollars(usage.cost_usd),
+      steps > 0 && dollars(usage.cost_usd, usage.estimated),
       moment(created_at),
       verb && button(verb, change, "", `${task_id}-change`),
     ];

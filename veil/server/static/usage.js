@@ -11,6 +11,7 @@ const MEASURES = {
 
 const sum = (rows, of) => rows.reduce((total, row) => total + of(row), 0);
 const cost = (rows) => (rows.some((row) => row.usage.cost_usd != null) ? sum(rows, MEASURES.cost.of) : null);
+const price = (rows) => dollars(cost(rows), rows.some((row) => row.usage.estimated));
 
 /** ISO dates, ending today. Through a tunnel the server's today may be later than the browser's. */
 function lastDays(count, latest) {
@@ -52,7 +53,7 @@ function totals(rows, key, heading, name) {
     sum(some, (row) => row.steps).toLocaleString("en"),
     short(sum(some, (row) => row.usage.input_tokens)),
     short(sum(some, (row) => row.usage.output_tokens)),
-    dollars(cost(some)),
+    price(some),
   ];
   return table([heading, ">Steps", ">Tokens in", ">Tokens out", ">Cost"], [...Map.groupBy(rows, (row) => row[key])].map(line));
 }
@@ -62,8 +63,8 @@ function figures(rows) {
   const [billed, covered] = [true, false].map((metered) => rows.filter((row) => row.metered === metered));
   return h(
     ".figures",
-    figure("Billed by use", dollars(billed.length ? cost(billed) : 0)),
-    covered.length > 0 && figure("Covered by subscriptions", dollars(cost(covered))),
+    figure("Billed by use", billed.length ? price(billed) : dollars(0)),
+    covered.length > 0 && figure("Covered by subscriptions", price(covered)),
     figure("Tokens", short(sum(rows, MEASURES.tokens.of))),
   );
 }
@@ -83,6 +84,7 @@ export async function usageView() {
       totals(rows, "provider", "Provider", engine),
       totals(rows, "agent", "Agent", String),
       rows.some((row) => row.usage.cost_usd == null) && h("p.muted", "Costs leave out steps whose price is unknown."),
+      rows.some((row) => row.usage.estimated) && h("p.muted", "~ is an estimate, by the price of a similar model."),
     );
   };
   await draw();

@@ -9,14 +9,14 @@ export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${
 export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
 export const folder = (path) => path.split("/").findLast(Boolean) ?? "/";
 
-export function dollars(cost) {
+export function dollars(cost, estimated = false) {
   if (cost == null) return "unknown";
   const digits = cost > 0 && cost < 0.1 ? 4 : 2;
-  return `$${cost.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
+  return `${estimated ? "~" : ""}$${cost.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
 }
 
 export function spent(usage) {
-  return `${short(tokens(usage))} tokens${usage.cost_usd == null ? "" : ` · ${dollars(usage.cost_usd)}`}`;
+  return `${short(tokens(usage))} tokens${usage.cost_usd == null ? "" : ` · ${dollars(usage.cost_usd, usage.estimated)}`}`;
 }
 
 export function duration(seconds) {
