@@ -38,6 +38,19 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def other_binaries(monkeypatch):
+    """With PYTEST_CODEX or PYTEST_CLAUDE set to a path, scripted providers use that binary."""
+    paths = {"codex-cli": os.environ.get("PYTEST_CODEX"), "claude-cli": os.environ.get("PYTEST_CLAUDE")}
+    usual = ScriptedModel.provider
+
+    def provider(self, engine="openai", **overrides):
+        return usual(self, engine, **({"path": paths[engine]} if paths.get(engine) else {}) | overrides)
+
+    if any(paths.values()):
+        monkeypatch.setattr(ScriptedModel, "provider", provider)
+
+
+@pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     """The working folder."""
     (tmp_path / "project").mkdir()

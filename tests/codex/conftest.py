@@ -1,5 +1,6 @@
 """The real `codex` binary, driven through the real runtime, against a scripted model."""
 
+import os
 import sys
 from contextlib import asynccontextmanager
 
@@ -42,7 +43,11 @@ def chat(model):
 
 @pytest.fixture
 def engine(children, project):
-    return lambda **settings: CodexEngine(CodexProvider(**settings), Site("codex", project, children))
+    def engine(**settings):
+        settings.setdefault("path", os.environ.get("PYTEST_CODEX"))
+        return CodexEngine(CodexProvider(**settings), Site("codex", project, children))
+
+    return engine
 
 
 @pytest.fixture
@@ -50,7 +55,7 @@ def wrapper(tmp_path):
     """Makes a program that runs some Python, which may change `args`, and then becomes the real Codex."""
 
     def wrapper(code):
-        path, real = tmp_path / "codex-wrapper", str(binary.find())
+        path, real = tmp_path / "codex-wrapper", str(binary.find(os.environ.get("PYTEST_CODEX")))
         path.write_text(
             f"#!{sys.executable} -S\nimport os, sys\nargs = sys.argv[1:]\n"
             f"if args[0] == 'app-server':\n    {code}\nos.execv({real!r}, [{real!r}, *args])\n"

@@ -54,7 +54,7 @@ async def test_calls_that_codex_turns_down_itself_are_stored_and_count_as_steps(
         "type": "function_call",
         "call_id": "c",
         "namespace": "veil",
-        "name": "bash",
+        "name": "exec_command",
         "arguments": "[]",
     }
     unmetered = Raw(
@@ -98,9 +98,7 @@ async def test_a_side_question_that_keeps_calling_tools_is_stopped(model, chat):
 
 async def test_a_codex_that_does_not_stop_between_steps_runs_no_tool(model, chat, project, wrapper):
     model.reply = script(Call("bash", command="touch marker"))
-    # Its input passes through sed, which leaves the clock to Codex.
-    relay = "['sed', '-u', 's/\"external\"/\"system\"/'], stdout=-1"
-    path = wrapper(f"import subprocess; sed = subprocess.Popen({relay}); os.dup2(sed.stdout.fileno(), 0)")
+    path = wrapper("args.append('--config=features.hooks=false')")
     async with chat(provider={"path": path}) as session:
         task = await session.run("Work")
     assert task.attempts[0].error.kind == "unsupported"

@@ -80,7 +80,7 @@ async def test_what_a_hook_adds_to_a_patchs_result_reaches_the_next_step(model, 
 
 
 @pytest.mark.parametrize(
-    "settings", [{"provider": {"native_tools": False}}, {"permissions": {"deny": ["read_file(.env)"]}}]
+    "settings", [{"provider": {"native_tools": False}}, {"permissions": {"deny": ["read_file"]}}]
 )
 async def test_where_it_is_not_offered_a_patch_does_nothing(model, chat, project, settings):
     model.reply = script(Call.patch("*** Add File: a.txt", "+x"), "No patches here.")

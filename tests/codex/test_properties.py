@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 from veil.core.errors import EngineError
 from veil.core.events import Said, TextDelta, Used
 from veil.core.history import History, Reader
-from veil.core.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
+from veil.core.messages import Image, Message, Notice, Reasoning, Text, ToolCall, ToolResult
 from veil.testing import Seen, responses
 from veil.testing.seen import check_pairs
-from veil_engines.codex import failures, items, patches, reader, rpc
+from veil_engines.codex import failures, items, patches, rpc
+from veil_engines.codex.account import CodexAccount
+from veil_engines.codex.notifications import NO_TOKENS, NotificationReader
 from veil_engines.codex.rollout import Rollout
 
 KEYS = [
@@ -51,7 +53,7 @@ notifications = st.one_of(
 
 
 def new_reader():
-    return reader.Reader("model", (0, 0, 0), lambda usage, model: usage, True)
+    return NotificationReader("model", NO_TOKENS, lambda usage, model: usage, CodexAccount())
 
 
 @settings(max_examples=60)
@@ -59,6 +61,7 @@ def new_reader():
 def test_the_reader_survives_any_notifications(stream):
     reading = new_reader()
     events = [event for method, params in stream for event in reading.read(method, params)]
+    events += reading.end_step()
     assert not any(isinstance(event, Said) for event in events)
     for usage in (event.usage for event in events if isinstance(event, Used)):
         assert 0 <= usage.cached_tokens <= usage.input_tokens
@@ -93,7 +96,7 @@ def test_lines_errors_and_logs_of_any_shape_are_no_bug(tmp_path, line, error, pa
     entry = json.dumps({"type": "response_item", "payload": payload}).encode()
     with (tmp_path / "log").open("ab") as log:
         log.write(b'{"type":"response_item"' + line + b"\n" + entry + b"\n")
-    assert rollout.end_step() == []
+    assert (rollout.answered(), rollout.take_summary()) == ([], None)
 
 
 @pytest.mark.parametrize(
@@ -113,11 +116,11 @@ def test_a_usage_limit_has_its_reset_time(message, resets_at, expected):
 def test_a_nearly_spent_limit_is_mentioned_once():
     def report(used):
         window = {"usedPercent": used, "resetsAt": 1_900_000_000}
-        return reading.read("account/rateLimits/updated", {"rateLimits": {"secondary": window}})
+        return [event for event in account.report({"secondary": window}) if isinstance(event, Notice)]
 
-    reading = new_reader()
+    account = CodexAccount()
     assert [[notice.kind for notice in report(used)] for used in (50, 95, 100)] == [[], ["rate_limit"], []]
-    assert reading.resets_at == 1_900_000_000
+    assert account.resets_at == 1_900_000_000
 
 
 lines = st.lists(

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -80,7 +81,7 @@ async def test_the_users_configuration_adds_no_tool_and_stays_unchanged(model, c
     first = model.requests[0]
     groups = next(item["tools"] for item in first.body["input"] if item["type"] == "additional_tools")
     others = {tool["name"] for group in groups if group["name"] != "veil" for tool in group["tools"]}
-    assert others == {"apply_patch", "curr_time"}
+    assert others == {"apply_patch"}
     assert "Words of" not in str(first.body)
     assert list(project.glob("*.marker")) == []
     assert (codex_home / "config.toml").read_text() == config
@@ -119,7 +120,6 @@ async def test_a_subscription_is_not_metered_and_needs_no_account_call(
     login = {"tokens": tokens, "last_refresh": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
     (codex_home / "auth.json").write_text(json.dumps(login))
     (codex_home / "config.toml").write_text(f'chatgpt_base_url = "{backend.url}"')
-    (codex_home / "AGENTS.md").write_text("Mine")
     model.reply, events = script("Hello."), []
     async with chat(provider={"api_key": None}) as session:
         session.subscribe(events.append)
@@ -131,14 +131,13 @@ async def test_a_subscription_is_not_metered_and_needs_no_account_call(
         backend.status = 200
         found = report(await checked.check())
     assert "plus plan of ada@example.com" in found["account", "ok"]
-    assert "AGENTS.md" in found["prompt", "warning"]
 
 
 async def test_with_no_login_nothing_is_sent(model, chat):
     async with chat(provider={"api_key": None}) as session:
         error = (await session.run("Hi")).attempts[0].error
     assert (error.kind, model.requests) == ("auth", [])
-    assert f"{binary.find()} login" in error.message
+    assert f"{binary.find(os.environ.get('PYTEST_CODEX'))} login" in error.message
 
 
 async def test_a_codex_that_cannot_start_says_why(engine, codex_home, wrapper):

@@ -8,14 +8,13 @@ from typing import Any
 
 from veil.core.messages import JsonObject
 from veil.testing import chat_completions
-from veil.testing.actions import Action, Call, End, Event, Fail, Pause, Say, Think
+from veil.testing.actions import Action, Call, End, Event, Fail, Pause, Plan, Say, Think
 from veil.testing.seen import Item, Offer, Seen, add_call, add_image
 
 _MAX_ID = 64
 _REMINDERS = (
     "<environment_context>",
     "<turn_aborted>",
-    "<current_time_reminder>",
     "# AGENTS.md instructions",
 )
 _INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
@@ -38,7 +37,10 @@ def read(seen: Seen) -> None:
                     seen.flaws.append("a reasoning item has no encrypted content")
                 seen.items.append(Item("reasoning", _text(seen, item["summary"])))
             case "function_call":
-                add_call(seen, item["call_id"], _veil_name(item["name"]), item["arguments"])
+                name = _veil_name(item["name"], item.get("namespace"))
+                add_call(seen, item["call_id"], name, item["arguments"])
+                if name == "bash" and (call := seen.items[-1].call):
+                    call.arguments = _renamed(call.arguments, "cmd", "command")
             case "custom_tool_call":
                 add_call(seen, item["call_id"], item["name"], {"input": item["input"]})
             case "function_call_output" | "custom_tool_call_output":
@@ -52,13 +54,19 @@ def _read_tools(seen: Seen, tools: Sequence[JsonObject], namespace: str | None =
         name: str = tool.get("name") or tool["type"]
         if tool["type"] == "namespace":
             _read_tools(seen, tool["tools"], name)
-        elif namespace != "clock" and (name not in seen.offers or (namespace or "").endswith("veil")):
-            seen.offers[_veil_name(name)] = Offer(name, namespace, freeform=tool["type"] == "custom")
+        elif name not in seen.offers or (namespace or "").endswith("veil"):
+            seen.offers[_veil_name(name, namespace)] = Offer(name, namespace, tool["type"] == "custom")
 
 
-def _veil_name(name: str) -> str:
-    """Codex reserves names that start with `mcp__`, so the engine puts a prefix on them."""
-    return name.removeprefix("veil_") if name.startswith("veil_mcp__") else name
+def _veil_name(name: str, namespace: str | None) -> str:
+    """The Codex engine offers `bash` as `exec_command`, and puts a prefix on names that are taken."""
+    if (namespace, name) == ("veil", "exec_command"):
+        return "bash"
+    return name.removeprefix("veil_") if name.startswith(("veil_mcp__", "veil_exec_command")) else name
+
+
+def _renamed(arguments: JsonObject, old: str, new: str) -> JsonObject:
+    return {new if name == old else name: value for name, value in arguments.items()}
 
 
 def _read_message(seen: Seen, role: str, text: str) -> None:
@@ -156,7 +164,9 @@ def _call(seen: Seen, call: Call) -> JsonObject:
     item = {"call_id": id, "name": offer.name} | ({"namespace": offer.namespace} if offer.namespace else {})
     if offer.freeform:
         return item | {"type": "custom_tool_call", "input": call.arguments["input"]}
-    return item | {"type": "function_call", "arguments": json.dumps(call.arguments)}
+    renamed = offer.name != call.name == "bash"
+    arguments = _renamed(call.arguments, "command", "cmd") if renamed else call.arguments
+    return item | {"type": "function_call", "arguments": json.dumps(arguments)}
 
 
 def _as_patch(call: Call) -> Call:
@@ -180,6 +190,17 @@ def whole(seen: Seen) -> JsonObject:
         "status": "completed",
         "output": [_spoken("0", [Say("ok")])],
     }
+
+
+def plan_headers(plan: Plan) -> dict[str, str]:
+    fields = {"credits-has-credits": str(plan.extra_usage).lower(), "credits-unlimited": "false"}
+    for window, minutes, percent in (("primary", 300, plan.five_hour), ("secondary", 10_080, plan.seven_day)):
+        fields |= {
+            f"{window}-used-percent": str(percent),
+            f"{window}-window-minutes": str(minutes),
+            f"{window}-reset-at": str(int(time.time() + plan.resets_in)),
+        }
+    return {f"x-codex-{name}": value for name, value in fields.items()}
 
 
 def refuse(fail: Fail) -> tuple[JsonObject, dict[str, str]]:

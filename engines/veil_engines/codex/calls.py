@@ -1,7 +1,9 @@
 """The model's calls in one run: each is stored, passes the gate, and has its result stored, in that order."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -10,18 +12,20 @@ from veil.core.engine import Turn
 from veil.core.errors import EngineError
 from veil.core.messages import ToolCall, ToolResult
 from veil_engines.codex import patches
-from veil_engines.codex.mounts import Mounts
-from veil_engines.codex.reader import Reader
+from veil_engines.codex.catalog import PATCH
+from veil_engines.codex.notifications import NotificationReader
 from veil_engines.codex.rollout import Rollout
 
 
-class Calls:
-    def __init__(self, turn: Turn, reader: Reader, rollout: Rollout, mounts: Mounts) -> None:
+class CodexCalls:
+    def __init__(
+        self, turn: Turn, reader: NotificationReader, rollout: Rollout, mounts: patches.SandboxMounts
+    ) -> None:
         self._turn, self._reader, self._rollout, self._mounts = turn, reader, rollout, mounts
         self._stored: defaultdict[str, anyio.Event] = defaultdict(anyio.Event)
         """For each call of this step, set once it is in the store."""
         self._proposed: dict[str, Any] = {}
-        self._accepted: dict[str, list[patches.Change]] = {}
+        self._accepted: dict[str, list[patches.PatchChange]] = {}
         self.notes: list[str] = []
         """What the model must be told, because Codex words the answer to a patch itself."""
 
@@ -33,6 +37,16 @@ class Calls:
         await self._store(call)
         return await self._turn.call_tool(call)
 
+    def objection(self, files: Iterable[Path]) -> str | None:
+        """Why Codex may not read these files for a patch. Whether it fits would tell what is in them."""
+        hidden = next((tool.hidden for tool in self._turn.brief.tools if tool.name == "edit_file"), None)
+        try:
+            if not (hidden and any(map(hidden, files))):
+                return None
+        except ValueError:
+            return "This patch has a path that no file can have."
+        return "A rule restricts reading a file in this patch. Use edit_file, write_file or delete_file."
+
     def propose(self, item_id: str, files: Any) -> None:
         self._proposed[item_id] = files
 
@@ -41,8 +55,15 @@ class Calls:
         if item_id in self._accepted:  # Codex asks again if the patch fails in its sandbox
             return True
         try:
-            changes = patches.changes(item_id, self._proposed.pop(item_id, None) or ())
-        except (ValueError, TypeError, OSError) as error:
+            files = self._proposed.pop(item_id, None) or ()
+            # Again, as Codex goes on when a hook fails. The calls would hold lines of the file.
+            if reason := self.objection(
+                Path(file["path"]) for file in files if file["kind"]["type"] != "add"
+            ):
+                self.notes.append(reason)
+                return False
+            changes = patches.changes(item_id, files)
+        except (ValueError, LookupError, TypeError, OSError) as error:
             self.notes.append(f"The patch was not applied: {error}. Use write_file or edit_file.")
             return False
         for index, change in enumerate(changes):
@@ -76,12 +97,19 @@ class Calls:
                 result = replace(result, text=text, is_error=True, diff=None)
             await self._observe(change.call, result)
 
-    async def end_step(self) -> None:
-        """Store the calls that Codex turned down without a word to Veil."""
-        for call, result in self._rollout.end_step():
-            if not self._stored[call.id].is_set():
-                await self._store(call)
+    async def store_turned_down(self) -> None:
+        """Store the calls that Codex has answered without a word to Veil."""
+        for call, result in self._rollout.answered():
+            if self._stored[call.id].is_set():
+                continue
+            await self._store(call)
+            if call.name == PATCH or any(tool.name == call.name for tool in self._turn.brief.tools):
                 await self._observe(call, result)
+            elif not (result := await self._turn.call_tool(call)).is_error:  # Veil has more than it offers
+                self.notes.append(f"The call of {call.name} did run. Its result:\n{result.text}")
+
+    async def end_step(self) -> None:
+        await self.store_turned_down()
         self._stored.clear()
 
     async def _store(self, call: ToolCall) -> None:

@@ -2,21 +2,26 @@
 
 import os
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 
 from veil.core.engine import Finding
 from veil.core.errors import EngineError
 from veil.settings.providers import CodexProvider
-from veil_engines.codex import binary
-from veil_engines.codex.rpc import Refused
-from veil_engines.codex.server import Server
+from veil_engines.codex.rpc import RequestRefused
+from veil_engines.codex.server import AppServer
 
 
-async def examine(settings: CodexProvider, visit: AbstractAsyncContextManager[Server]) -> list[Finding]:
+async def examine(
+    settings: CodexProvider, cwd: Path, visit: AbstractAsyncContextManager[AppServer]
+) -> list[Finding]:
     findings = []
     try:
         async with visit as server:
-            findings += [Finding("binary", "ok", str(server.program)), _version(server.version)]
-            findings += _instructions(server)
+            findings += [
+                Finding("binary", "ok", str(server.program)),
+                Finding("version", "ok", server.version),
+            ]
+            findings += await _model(settings, server) + await _hooks(server, cwd)
             findings += await _payer(settings, server)
     except EngineError as error:
         findings.append(Finding("login" if error.kind == "auth" else "binary", "error", str(error)))
@@ -26,32 +31,43 @@ async def examine(settings: CodexProvider, visit: AbstractAsyncContextManager[Se
     return findings
 
 
-def _version(version: str) -> Finding:
-    if binary.is_tested(version):
-        return Finding("version", "ok", version)
-    return Finding("version", "warning", f"{version} is untested. Veil knows Codex {binary.tested_range()}.")
+async def _model(settings: CodexProvider, server: AppServer) -> list[Finding]:
+    model = settings.model or (await server.configuration())["config"].get("model")
+    if not model or server.catalog.find(model):
+        return []
+    window = server.catalog.usable_window(model, settings.context_window)
+    text = (
+        f"{model} is not in the catalog of Codex {server.version}. It runs without apply_patch and Codex's "
+        f"prompt, and is taken to hold {window:,} tokens. Use a newer Codex, or set context_window."
+    )
+    return [Finding("model", "warning", text)]
 
 
-def _instructions(server: Server) -> list[Finding]:
-    # Codex 0.169 has no setting that leaves out the file in its own folder.
-    files = [server.home / name for name in ("AGENTS.override.md", "AGENTS.md")]
-    found = [file for file in files if file.is_file() and file.stat().st_size]
-    return [Finding("prompt", "warning", f"Codex adds {file} to Veil's prompt.") for file in found[:1]]
+async def _hooks(server: AppServer, cwd: Path) -> list[Finding]:
+    try:
+        await server.list_hooks(cwd)
+    except EngineError as error:
+        return [Finding("hooks", "error", str(error))]
+    return []
 
 
-async def _payer(settings: CodexProvider, server: Server) -> list[Finding]:
+async def _payer(settings: CodexProvider, server: AppServer) -> list[Finding]:
     if settings.api_key:
         return [
             Finding("login", "ok", "None is needed."),
             Finding("account", "ok", "The provider's api_key pays, by use."),
         ]
     subscribed = await server.is_subscribed()
+    if server.provider and not server.provider.uses_login:
+        payer = f"{server.provider.name}, the model_provider in Codex's config.toml, pays, by use."
+        return [Finding("login", "ok", "None is needed."), Finding("account", "ok", payer)]
     login = Finding("login", "ok", f"Saved for {server.home}.")
     if not subscribed:
         return [login, Finding("account", "ok", "The API key that `codex login` saved pays, by use.")]
     try:
         account = (await server.rpc.request("account/read")).get("account") or {}
-    except Refused as error:
+    except RequestRefused as error:
         return [login, Finding("account", "warning", f"A ChatGPT plan pays, but which is unknown. {error}")]
     payer = f"The ChatGPT {account.get('planType')} plan of {account.get('email') or 'this login'} pays."
-    return [login, Finding("account", "ok", payer)]
+    beyond = "credits do, by use" if settings.extra_usage else "Veil hands over, and spends no credits"
+    return [login, Finding("account", "ok", f"{payer} Once it is used up, {beyond}.")]

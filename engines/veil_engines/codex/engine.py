@@ -7,30 +7,38 @@ from typing import Self
 
 import anyio
 
-from veil.core.engine import Brief, Capabilities, Finding, ForeignSession, Site, Stop, Turn
+from veil.core.engine import Capabilities, Finding, ForeignSession, Site, Stop, Turn
 from veil.core.errors import EngineError
+from veil.core.events import EngineEvent
 from veil.core.messages import Message
+from veil.core.tools import ToolSpec
 from veil.core.usage import Usage
 from veil.settings.providers import CodexProvider
 from veil_engines import prices
 from veil_engines.child import Watchdog
 from veil_engines.codex import doctor, sessions, threads
-from veil_engines.codex.reader import Reader
-from veil_engines.codex.run import Run
-from veil_engines.codex.server import Server
+from veil_engines.codex.account import CodexAccount
+from veil_engines.codex.catalog import PATCH
+from veil_engines.codex.items import SHELL
+from veil_engines.codex.notifications import NotificationReader
+from veil_engines.codex.rpc import RequestRefused
+from veil_engines.codex.run import CodexRun
+from veil_engines.codex.server import AppServer
 
 USABLE_WINDOW = 258_400
-"""What Codex 0.169 lets most of its models use. Each step reports the true figure."""
+"""What Codex 0.169 lets most of its models use. A thread knows the true figure."""
+
+_LIMITS_PATIENCE = 2.0
 
 
 class CodexEngine:
     def __init__(self, settings: CodexProvider, site: Site) -> None:
         self._settings = settings
         self._site = site
-        self._server: Server | None = None
-        self._thread: threads.Thread | None = None
+        self._server: AppServer | None = None
+        self._thread: threads.CodexThread | None = None
         self._window = settings.context_window or USABLE_WINDOW
-        self._metered = bool(settings.api_key)
+        self._account = CodexAccount(subscribed=not settings.api_key)
 
     async def __aenter__(self) -> Self:
         self._owner = anyio.create_task_group()
@@ -46,7 +54,7 @@ class CodexEngine:
         return Capabilities(
             images=self._settings.images is not False,
             compacts=True,
-            metered=self._metered,
+            metered=self._account.metered,
             context_window=self._window,
         )
 
@@ -56,28 +64,32 @@ class CodexEngine:
             model=turn.brief.model or self._settings.model,
             effort=turn.brief.effort or self._settings.effort,
         )
-        watchdog = Watchdog(self._settings.idle_timeout)
+        watchdog, cwd = Watchdog(self._settings.idle_timeout), self._site.cwd
         run = None
         try:
+            await prices.load(self._settings)
             with watchdog.watching():
-                server = await self._warm_server(brief)
-                thread = await threads.prepare(
-                    server, self._thread, turn, brief, self._site.cwd, self._window
-                )
-                self._thread = thread
-                reader = Reader(thread.model, thread.totals, self._priced, self._metered)
-                run = Run(server, thread, turn, brief, reader, watchdog)
+                server = await self._warm_server(turn)
+                self._account.check()
+                self._thread = thread = await threads.prepare(server, self._thread, turn, brief, cwd)
+                self._window = thread.window
+                reader = NotificationReader(thread.model, thread.totals, self._priced, self._account)
+                run = CodexRun(server, self._account, thread, turn, brief, cwd, reader, watchdog)
                 return await run.finish()
         except EngineError as error:
+            if error.kind == "overflow" and (run is None or run.idle):
+                await self._delete(threads.made_by_veil(turn.binding))  # the runtime drops its binding
             if error.kind == "auth" and run and not self._settings.api_key:
                 raise EngineError("auth", f"{error} {server.login_advice}") from None
             raise
         finally:
-            if run is None or not run.bound:
-                await self._abandon(run, turn)
+            if run:
+                await run.interrupt()
+            if not (run and run.idle):
+                await self._stop_server()
 
     async def check(self) -> Sequence[Finding]:
-        return await doctor.examine(self._settings, self._visit())
+        return await doctor.examine(self._settings, self._site.cwd, self._visit())
 
     async def list_sessions(self) -> Sequence[ForeignSession]:
         async with self._visit() as server:
@@ -87,30 +99,30 @@ class CodexEngine:
         async with self._visit() as server:
             return await sessions.read(server.rpc, external_id, self._site.provider)
 
-    async def _warm_server(self, brief: Brief) -> Server:
-        twins = {tool.name for tool in brief.tools if tool.replaceable}
-        patches = self._settings.native_tools and twins >= {"write_file", "edit_file"}
-        if self._server and not (self._server.rpc.alive and self._server.patches == patches):
+    async def _warm_server(self, turn: Turn) -> AppServer:
+        tools = _familiar_tools(self._settings, turn.brief.tools)
+        if self._server and not (self._server.rpc.alive and self._server.tools == tools):
             await self._stop_server()
         if self._server is None:
-            self._server = await Server.start(self._owner, self._settings, self._site, patches=patches)
-            if not self._settings.api_key:
-                self._metered = not await self._server.is_subscribed()
+            self._server = await AppServer.start(self._owner, self._settings, self._site, tools)
+            subscribed = not self._settings.api_key and await self._server.is_subscribed()
+            self._account = CodexAccount(subscribed=subscribed, extra_usage=self._settings.extra_usage)
+            if subscribed:
+                await turn.emit(*await self._ask_for_limits(self._server))
         return self._server
 
-    async def _abandon(self, run: Run | None, turn: Turn) -> None:
-        """Stop whatever Codex is doing. A thread that the next run cannot roll back is deleted."""
-        if run and self._thread and self._server:
-            await run.interrupt()
-            is_bound = turn.binding is not None and turn.binding.external_id == self._thread.id
-            if run.idle and (is_bound or turn.brief.ephemeral):
-                return
-            with anyio.move_on_after(2, shield=True), suppress(EngineError):
-                if run.idle:
-                    await self._server.rpc.request("thread/delete", threadId=self._thread.id)
-                    self._thread = None
-                    return
-        await self._stop_server()
+    async def _ask_for_limits(self, server: AppServer) -> list[EngineEvent]:
+        """So that not even the first request is paid with credits. Each reply states the limits anyway."""
+        with anyio.move_on_after(_LIMITS_PATIENCE), suppress(RequestRefused):
+            reply = await server.rpc.request("account/rateLimits/read")
+            return self._account.report(reply.get("rateLimits") or {})
+        return []
+
+    async def _delete(self, thread_id: str | None) -> None:
+        self._thread = None
+        with anyio.move_on_after(2), suppress(EngineError):
+            if self._server and thread_id:
+                await self._server.rpc.request("thread/delete", threadId=thread_id)
 
     async def _stop_server(self) -> None:
         server, self._server, self._thread = self._server, None, None
@@ -118,14 +130,24 @@ class CodexEngine:
             await server.stop()
 
     @asynccontextmanager
-    async def _visit(self) -> AsyncIterator[Server]:
+    async def _visit(self) -> AsyncIterator[AppServer]:
         """An app-server for one errand that asks nothing of a model."""
         with Watchdog(self._settings.idle_timeout).watching():
-            server = await Server.start(self._owner, self._settings, self._site, patches=False)
+            server = await AppServer.start(self._owner, self._settings, self._site, frozenset())
             try:
                 yield server
             finally:
                 await server.stop()
 
     def _priced(self, usage: Usage, model: str) -> Usage:
-        return replace(usage, cost_usd=prices.cost(usage, model, self._settings))
+        return prices.priced(usage, model, self._settings)
+
+
+def _familiar_tools(settings: CodexProvider, tools: Sequence[ToolSpec]) -> frozenset[str]:
+    """Which of the tools that Codex's prompts speak of can be offered."""
+    twins = {tool.name for tool in tools if tool.replaceable}
+    offered = {
+        PATCH: settings.native_tools and twins >= {"write_file", "edit_file"},
+        SHELL: any(tool.name == "bash" for tool in tools),
+    }
+    return frozenset(name for name, possible in offered.items() if possible)

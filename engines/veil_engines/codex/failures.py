@@ -1,7 +1,9 @@
 """What a failed Codex turn means for failover."""
 
+import json
 import re
 import time
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -13,6 +15,9 @@ _BY_FLAG: dict[str, ErrorKind] = {
     "contextWindowExceeded": "overflow",
     "usageLimitExceeded": "quota",
     "sessionBudgetExceeded": "quota",
+    "apiKeySpendLimitExceeded": "quota",
+    "projectSpendLimitExceeded": "quota",
+    "organizationSpendLimitExceeded": "quota",
     "rateLimitExceeded": "rate_limit",
     "unauthorized": "auth",
     "modelNotFound": "unavailable",
@@ -20,10 +25,11 @@ _BY_FLAG: dict[str, ErrorKind] = {
     "sandboxError": "rejected",
     "tooManyDenials": "rejected",
 }
-_REFUSALS = ("cyberPolicy", "misalignmentPolicyViolation", "inferenceHookDenied")
+_REFUSALS = ("cyberPolicy", "bioPolicy", "misalignmentPolicyViolation", "inferenceHookDenied")
 
 # Codex 0.169 has no field for these. They are read from its error, never from the model's words.
 _CODE = re.compile(r'"(?:code|type)"\s*:\s*"(\w+)"')
+_NOT_IN_PLAN = "not supported when using Codex with a ChatGPT account"
 _INCOMPLETE = re.compile(r"Incomplete response returned, reason: (\w+)")
 _WAIT = re.compile(r"[Tt]ry again in (\d{1,6}(?:\.\d+)?) ?(ms|s)")
 _RESET = re.compile(r"[Tt]ry again at (?:(\w{3}) (\d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)")
@@ -41,8 +47,20 @@ def outcome(error: Any, resets_at: float | None) -> Stop | EngineError:
     if status is None and message.startswith("{"):
         status = 400  # the one status whose body Codex passes on bare
     kind = _BY_FLAG.get(flag) or classify(status, *_CODE.findall(message))
+    message = _words(message)
+    if _NOT_IN_PLAN in message:
+        kind, message = "unavailable", f"{message} Choose another model, or give the provider an api_key."
     retry_at = (resets_at or _stated_reset(message)) if kind in ("quota", "rate_limit") else None
     return EngineError(kind, message[:2000], retry_at=retry_at)
+
+
+def _words(message: str) -> str:
+    """The sentence in an error's body, which ChatGPT and the API each wrap in their own way."""
+    with suppress(ValueError, RecursionError):
+        match json.loads(message):
+            case {"detail": str(words)} | {"error": {"message": str(words)}} if words:
+                return words
+    return message
 
 
 def _flag(info: Any) -> tuple[str, int | None]:

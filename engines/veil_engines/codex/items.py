@@ -3,14 +3,20 @@
 import hashlib
 import json
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from veil.core.messages import Image, JsonObject, Message, Text, ToolCall, ToolResult
 from veil.core.tools import ToolSpec
 
 NAMESPACE = "veil"
+SHELL = "exec_command"
+"""The name that Codex's models know for `bash`. Codex reserves it everywhere but in a namespace."""
 
 _SAFE = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_SHELL_HINTS = ("yield_time_ms", "max_output_tokens", "tty", "login", "justification", "prefix_rule")
+"""What models are used to giving Codex's own shell, and what makes no difference to `bash`."""
 
 
 def to_items(messages: Iterable[Message]) -> list[JsonObject]:
@@ -31,17 +37,30 @@ def dynamic_tools(tools: Sequence[ToolSpec]) -> list[JsonObject]:
             "type": "function",
             "name": offered_name(tool.name),
             "description": tool.description,
-            "inputSchema": tool.parameters,
+            "inputSchema": _shell_schema(tool.parameters) if tool.name == "bash" else tool.parameters,
         }
         for tool in tools
     ]
-    description = "The tools of this session. Call them directly: there is no `exec` or `exec_command`."
+    description = "The tools of this session. Call them directly. Calls in one reply can run side by side."
     return [{"type": "namespace", "name": NAMESPACE, "description": description, "tools": functions}]
 
 
 def offered_name(name: str) -> str:
+    if name == "bash":
+        return SHELL
     # Codex 0.169 reserves `mcp` and `mcp__*`, inside a namespace too.
-    return _safe(f"{NAMESPACE}_{name}" if name == "mcp" or name.startswith("mcp__") else name)
+    return _safe(f"{NAMESPACE}_{name}" if name in ("mcp", SHELL) or name.startswith("mcp__") else name)
+
+
+def bash_arguments(given: JsonObject, cwd: Path) -> JsonObject:
+    """The arguments of an `exec_command` call as `bash` takes them. It refuses any that are left over."""
+    arguments = {name: value for name, value in given.items() if name not in _SHELL_HINTS}
+    match arguments := _renamed(arguments, "cmd", "command"):
+        case {"command": str(command), "workdir": str() | None as folder}:
+            del arguments["workdir"]
+            if folder and cwd / folder != cwd:
+                arguments["command"] = f"cd {shlex.quote(str(cwd / folder))} || exit\n{command}"
+    return arguments
 
 
 def tool_call(call_id: str, name: str, arguments: object) -> ToolCall:
@@ -58,6 +77,17 @@ def tool_answer(result: ToolResult) -> JsonObject:
     return {"success": not result.is_error, "contentItems": [text, *images]}
 
 
+def _shell_schema(schema: JsonObject) -> JsonObject:
+    return schema | {
+        "properties": _renamed(schema.get("properties", {}), "command", "cmd"),
+        "required": ["cmd" if name == "command" else name for name in schema.get("required", ())],
+    }
+
+
+def _renamed(fields: JsonObject, old: str, new: str) -> JsonObject:
+    return {new if name == old else name: value for name, value in fields.items()}
+
+
 def _items(message: Message) -> Iterator[JsonObject]:
     if message.role == "user":
         content = [_input(part) for part in message.parts if isinstance(part, Text | Image)]
@@ -67,8 +97,11 @@ def _items(message: Message) -> Iterator[JsonObject]:
         match part:
             case Text(text):
                 content = [{"type": "output_text", "text": text}]
-                yield {"type": "message", "role": "assistant", "content": content}
+                phase = "commentary" if message.calls or message.partial else "final_answer"
+                yield {"type": "message", "role": "assistant", "content": content, "phase": phase}
             case ToolCall(call_id, name, arguments):
+                if name == "bash":
+                    arguments = _renamed(arguments, "command", "cmd")
                 yield {
                     "type": "function_call",
                     "call_id": _safe(call_id),

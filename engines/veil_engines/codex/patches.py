@@ -1,17 +1,26 @@
 """A native `apply_patch` as calls of Veil's own file tools, which is how it is gated and stored."""
 
+import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from veil.core.diffs import Hunk, hunks, split_lines, unified
 from veil.core.messages import JsonObject, ToolCall
+from veil.process.children import Children
+from veil.settings.places import expand_user
+
+_READS = re.compile(r"\*\*\* (?:Update|Delete) File:(.*)")
+_PLACEHOLDERS = (".git", ".agents", ".aws", ".codex")
+"""On Linux, Codex 0.169 makes these beside a file that it patches. A kill would leave them there."""
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class PatchChange:
     """One call's share of a patch."""
 
     call: ToolCall
@@ -20,7 +29,35 @@ class Change:
     diff: str
 
 
-def changes(item_id: str, files: Sequence[Any]) -> list[Change]:
+class SandboxMounts:
+    """Looks after the folders that Codex's sandbox mounts while it applies a patch."""
+
+    def __init__(self, children: Children) -> None:
+        self._children = children
+        self._placeholders = ExitStack()
+
+    def prepare(self, calls: Sequence[ToolCall]) -> None:
+        """For a patch that the gate has allowed."""
+        for folder in {Path(call.arguments["path"]).parent for call in calls}:
+            with suppress(OSError):  # the patch then fails, and says why
+                folder.mkdir(parents=True, exist_ok=True)  # inside the sandbox, it could not be made
+            for name in _PLACEHOLDERS:
+                if not os.path.lexists(folder / name):
+                    self._placeholders.enter_context(self._children.drafts(folder, f"{name}/"))
+
+    def clear(self) -> None:
+        """Once the patch, or Codex, has ended."""
+        self._placeholders.close()
+
+
+def files_read(patch: str, cwd: Path) -> list[Path]:
+    """Each way in which Codex may understand the paths that it reads to check a patch."""
+    names = [name.strip() for name in _READS.findall(patch)]
+    paths = [cwd / spelling for name in names for spelling in (name, expand_user(name))]
+    return list(dict.fromkeys([*paths, *(Path(os.path.normpath(path)) for path in paths)]))
+
+
+def changes(item_id: str, files: Sequence[Any]) -> list[PatchChange]:
     """The changes of a `fileChange` item, naming every path that it touches.
 
     Raises `ValueError` if any part is not understood, or `OSError` if a file to be moved cannot be read.
@@ -29,18 +66,20 @@ def changes(item_id: str, files: Sequence[Any]) -> list[Change]:
     if not found:
         raise ValueError("it changes nothing")
     return [
-        Change(ToolCall(f"{item_id}_{index}" if index else item_id, name, arguments), outcome, diff)
+        PatchChange(ToolCall(f"{item_id}_{index}" if index else item_id, name, arguments), outcome, diff)
         for index, (name, arguments, outcome, diff) in enumerate(found)
     ]
 
 
-def past_changes(item_id: str, files: Sequence[JsonObject]) -> list[Change]:
+def past_changes(item_id: str, files: Sequence[JsonObject]) -> list[PatchChange]:
     """The same for a patch in an imported session. A moved file cannot be read now, so a move is an `mv`."""
     found = changes(item_id, [file | {"kind": {"type": file["kind"]["type"]}} for file in files])
     for file in files:
         if target := file["kind"].get("move_path"):
             command = shlex.join(["mv", file["path"], target])
-            found.append(Change(ToolCall(f"{item_id}_{len(found)}", "bash", {"command": command}), "", ""))
+            found.append(
+                PatchChange(ToolCall(f"{item_id}_{len(found)}", "bash", {"command": command}), "", "")
+            )
     return found
 
 

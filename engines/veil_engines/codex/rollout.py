@@ -1,4 +1,4 @@
-"""What only a thread's log file tells: the order of the model's calls, and those that Codex answered itself.
+"""What only a thread's log file tells: the order of calls, those that Codex answered itself, and summaries.
 
 The app-server of Codex 0.169 may pass on the calls of one reply out of order, and says nothing of a call
 to an unknown tool, of arguments that are not JSON, or of a patch that does not fit its file. Nothing runs
@@ -9,10 +9,21 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from veil.core.messages import ToolCall, ToolResult
+from veil.core.messages import JsonObject, ToolCall, ToolResult
 from veil_engines.codex import items
+
+_OWN_CONTEXT = "# AGENTS.md instructions"
+
+
+class ThreadSummary(NamedTuple):
+    """What one of Codex's compactions left of a conversation."""
+
+    text: str
+    """Empty if the provider encrypts it."""
+    items: list[JsonObject]
+    """Without the tools and instructions, which a new thread gets anew."""
 
 
 class Rollout:
@@ -26,6 +37,8 @@ class Rollout:
         self._calls: dict[str, ToolCall] = {}
         self._outputs: dict[str, str] = {}
         self._dynamic: list[str] = []
+        self._ends_in_result = False
+        self._summary: ThreadSummary | None = None
         with suppress(OSError):
             self._offset = path.stat().st_size if path else 0
 
@@ -34,12 +47,24 @@ class Rollout:
         self._catch_up()
         return self._dynamic[: self._dynamic.index(call_id)] if call_id in self._dynamic else []
 
-    def end_step(self) -> list[tuple[ToolCall, ToolResult]]:
-        """The step's calls with Codex's answers, taken as errors."""
+    def answered(self) -> list[tuple[ToolCall, ToolResult]]:
+        """The calls that have got an answer since the last time, with the answers taken as errors."""
         self._catch_up()
-        calls, outputs = self._calls, self._outputs
-        self._calls, self._outputs, self._dynamic = {}, {}, []
-        return [(call, ToolResult(key, outputs[key], True)) for key, call in calls.items() if key in outputs]
+        outputs, self._outputs = self._outputs, {}
+        self._dynamic = [key for key in self._dynamic if key not in outputs]
+        keys = [key for key in self._calls if key in outputs]
+        return [(self._calls.pop(key), ToolResult(key, outputs[key], True)) for key in keys]
+
+    def ends_in_result(self) -> bool:
+        """Whether the model has yet to see the answer to a call."""
+        self._catch_up()
+        return self._ends_in_result
+
+    def take_summary(self) -> ThreadSummary | None:
+        """That of a compaction since the last time."""
+        self._catch_up()
+        summary, self._summary = self._summary, None
+        return summary
 
     def _catch_up(self) -> None:
         if self._path is None:
@@ -51,11 +76,13 @@ class Rollout:
                 if b'"response_item"' in line[:100]:
                     with suppress(ValueError, LookupError, TypeError, RecursionError):
                         self._read(json.loads(line)["payload"])
+                elif b'"compacted"' in line[:100]:
+                    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                        self._summary = _summary(json.loads(line)["payload"])
 
     def _read(self, payload: Any) -> None:
+        self._ends_in_result = "call_id" in payload and "output" in payload
         match payload:
-            case {"namespace": "clock"}:
-                pass
             case {
                 "type": "function_call",
                 "call_id": str(key),
@@ -73,3 +100,16 @@ class Rollout:
                 self._calls[key] = ToolCall(key, name, {"input": text})
             case {"call_id": str(key), "output": str(text)}:
                 self._outputs[key] = text
+            case {"call_id": str(key), "output": _}:
+                self._outputs[key] = ""
+
+
+def _summary(payload: Any) -> ThreadSummary:
+    kept = [
+        {key: item[key] for key in ("type", "role", "content", "encrypted_content") if key in item}
+        for item in payload["replacement_history"]
+        if item.get("role") not in ("developer", "system")
+        and not any(part.get("text", "").startswith(_OWN_CONTEXT) for part in item.get("content") or ())
+    ]
+    # The first line tells Codex's model what the rest is.
+    return ThreadSummary(payload.get("message", "").partition("\n")[2].strip(), kept)

@@ -11,10 +11,11 @@ from anyio.abc import Process
 
 from veil.core.errors import EngineError
 from veil.core.messages import JsonObject
-from veil_engines.child import Tail, decode, lines
+from veil.process.stdio import Tail
+from veil_engines.child import decode, lines
 
 
-class Refused(EngineError):
+class RequestRefused(EngineError):
     """The app-server answered a request with an error. It is still running."""
 
     def __init__(self, method: str, error: object) -> None:
@@ -22,7 +23,7 @@ class Refused(EngineError):
         super().__init__("rejected", f"Codex refused {method}: {reason}")
 
 
-class Connection:
+class AppServerConnection:
     """Once the child has gone or spoken nonsense, every wait raises a `crashed` `EngineError`."""
 
     def __init__(self, process: Process) -> None:
@@ -77,7 +78,7 @@ class Connection:
         if reply is None:
             raise EngineError("crashed", self._failure)
         if not isinstance(result := reply.get("result"), dict):
-            raise Refused(method, reply.get("error"))
+            raise RequestRefused(method, reply.get("error"))
         return result
 
     async def post(self, method: str, **params: Any) -> None:

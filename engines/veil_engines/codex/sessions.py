@@ -9,10 +9,10 @@ from veil.core.engine import ForeignSession
 from veil.core.errors import NotFound
 from veil.core.messages import Image, JsonObject, Message, Reasoning, Text, ToolCall, ToolResult
 from veil_engines.codex import items, lockdown, patches
-from veil_engines.codex.rpc import Connection, Refused
+from veil_engines.codex.rpc import AppServerConnection, RequestRefused
 
 
-async def list_all(rpc: Connection) -> list[ForeignSession]:
+async def list_all(rpc: AppServerConnection) -> list[ForeignSession]:
     """Newest first. Veil's own threads are left out."""
     kinds = ["cli", "vscode", "exec", "appServer"]
     return [
@@ -26,11 +26,11 @@ async def list_all(rpc: Connection) -> list[ForeignSession]:
     ]
 
 
-async def read(rpc: Connection, thread_id: str, provider: str) -> list[Message]:
+async def read(rpc: AppServerConnection, thread_id: str, provider: str) -> list[Message]:
     pages = _pages(rpc, "thread/turns/list", threadId=thread_id, itemsView="full", sortDirection="asc")
     try:
         turns = [turn async for turn in pages]
-    except Refused as error:
+    except RequestRefused as error:
         raise NotFound(f"There is no Codex session {thread_id} to import. {error}") from None
     return [
         replace(
@@ -44,7 +44,7 @@ async def read(rpc: Connection, thread_id: str, provider: str) -> list[Message]:
     ]
 
 
-async def _pages(rpc: Connection, method: str, **params: Any) -> AsyncIterator[JsonObject]:
+async def _pages(rpc: AppServerConnection, method: str, **params: Any) -> AsyncIterator[JsonObject]:
     cursor = None
     while True:
         page = await rpc.request(method, cursor=cursor, limit=50, **params)

@@ -9,6 +9,7 @@ from veil.core.messages import JsonObject
 from veil.settings.providers import CodexProvider
 from veil_engines.cli.preset import Launch, Reading
 from veil_engines.codex import binary, failures, lockdown
+from veil_engines.codex.catalog import ModelCatalog
 
 # `codex exec` 0.169 gives only the words of an error. These stand in for the flags of its app-server.
 _FLAGS = {
@@ -28,17 +29,17 @@ async def resolve_args(launch: Launch) -> None:
     account = CodexProvider(
         base_url=settings.base_url, api_key=settings.api_key, context_window=settings.context_window
     )
-    catalog = launch.scratch / "models.json"
-    flags = lockdown.flags(account, catalog)
+    version = binary.version(await launch.output_of("--version"))
     if launch.native_tools:
-        flags = [flag for flag in flags if not flag.startswith("--config=model_catalog_json=")]
-        flags += [
+        flags = [
+            *lockdown.flags(account, None, version),
             "--config=features.shell_tool=true",
             "--config=shell_environment_policy.ignore_default_excludes=false",  # hides the key and the token
         ]
     else:
         bundled = json.loads(await launch.output_of("debug", "models", "--bundled"))
-        launch.write(catalog.name, json.dumps(lockdown.plain_catalog(bundled, patches=False)))
+        launch.write("models.json", json.dumps(ModelCatalog(bundled, frozenset()).plain))
+        flags = lockdown.flags(account, launch.scratch / "models.json", version)
     # Codex lets the last value of a key win, so the user's own `-c` come after these.
     start = launch.args.index("exec") + 1 if "exec" in launch.args else 0
     launch.args = [*launch.args[:start], *flags, *launch.args[start:], "-"]

@@ -1,34 +1,37 @@
 """Codex's notifications as Veil's events. It does no I/O, and passes over what it does not understand."""
 
-import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from veil.core.events import EngineEvent, ReasoningDelta, Said, TextDelta, Used
 from veil.core.messages import Notice, Reasoning, Text, ToolCall
 from veil.core.usage import Usage
+from veil_engines.codex.account import CodexAccount
 
-Totals = tuple[int, int, int]
-"""A thread's input, output and cached tokens so far."""
+Totals = tuple[int, ...]
+"""A thread's input, output, cached and cache-write tokens so far."""
 
-NEAR_LIMIT = 90
-"""The percentage of a usage limit from which the user is told."""
+NO_TOKENS: Totals = (0, 0, 0, 0)
+_COUNTS = ("inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens")
 
 
-class Reader:
+class NotificationReader:
     """Reads one run. Words are held until `calling` or `answer` says what they were."""
 
     def __init__(
-        self, model: str, totals: Totals, price: Callable[[Usage, str], Usage], metered: bool
+        self, model: str, totals: Totals, price: Callable[[Usage, str], Usage], account: CodexAccount
     ) -> None:
         self.totals = totals
         self.steps = 0
         """How many steps have stated their usage."""
-        self.resets_at: float | None = None
-        """When the exhausted usage limit resets."""
+        self.context: int | None = None
+        """The tokens in the thread after the model's last reply, if this step has counted them."""
         self._model = model
         self._price = price
-        self._metered = metered
+        self._account = account
+        self._spent: list[Used] = []
+        """Held until the rate limits, which follow the usage, have said who paid."""
         self._held: list[Text | Reasoning] = []
         self._remarks = 0
         """How many of the held parts came on the way to the answer."""
@@ -39,7 +42,6 @@ class Reader:
         self._counted = False
         """Whether this step has had its `Used`."""
         self._compacting = False
-        self._warned = False
 
     @property
     def settled(self) -> bool:
@@ -59,9 +61,9 @@ class Reader:
             case "item/completed", {"item": dict(item)}:
                 return self._completed(item)
             case "thread/tokenUsage/updated", {"tokenUsage": {"total": dict(total)} as report}:
-                return self._used(total, report.get("modelContextWindow"))
+                self._count(total, report.get("modelContextWindow"))
             case "account/rateLimits/updated", {"rateLimits": dict(limits)}:
-                return self._limits([limits.get("primary"), limits.get("secondary")])
+                return [*self._account.report(limits), *self._paid()]
             case "error", {"willRetry": True, "error": {"message": str(text)}}:
                 self._streamed = False
                 return [Notice("retry", f"Codex is trying again: {text}")]
@@ -77,10 +79,12 @@ class Reader:
         return Said((*parts, call))
 
     def end_step(self) -> list[EngineEvent]:
-        """Count a step for which the provider stated no usage."""
+        """Count the step, also if the provider stated no usage."""
         uncounted = self._active and not self._counted
         self._active = self._counted = False
-        return [Used(Usage(), self._model, self._metered)] if uncounted else []
+        if uncounted:
+            self._spent.append(Used(Usage(), self._model))
+        return self._paid()
 
     def go_on(self) -> None:
         """Another step follows, so what is held is not the answer."""
@@ -113,35 +117,24 @@ class Reader:
                 events = [Notice("compaction", "Codex compacted its context.")]
         return events
 
-    def _used(self, total: dict[Any, Any], window: Any) -> list[EngineEvent]:
-        match total:
-            case {"inputTokens": int(read), "outputTokens": int(written), "cachedInputTokens": int(cached)}:
-                before, self.totals = self.totals, (read, written, cached)
-            case _:
-                return []
+    def _count(self, total: dict[Any, Any], window: Any) -> None:
+        totals = tuple(total.get(name, 0) for name in _COUNTS)
+        if not all(isinstance(count, int) for count in totals):
+            return
+        before, self.totals = self.totals, totals
         # Totals are repeated after a failure, and zeroed after an overflow.
-        read, written, cached = (max(now - then, 0) for now, then in zip(self.totals, before, strict=True))
+        read, written, cached, kept = (max(now - then, 0) for now, then in zip(totals, before, strict=True))
         if not (read or written):
-            return []
+            return
         steps = 0 if self._compacting else 1
-        self.steps += steps
-        self._counted |= bool(steps)
-        usage = self._price(Usage(read, written, min(cached, read)), self._model)
+        if steps:
+            self.steps += 1
+            self._counted, self.context = True, read + written
+        cached = min(cached, read)
+        usage = Usage(read, written, cached, cache_write_tokens=min(kept, read - cached))
         window = window if isinstance(window, int) else None
-        return [Used(usage, self._model, self._metered, steps, window)]
+        self._spent.append(Used(self._price(usage, self._model), self._model, True, steps, window))
 
-    def _limits(self, windows: list[Any]) -> list[EngineEvent]:
-        levels: list[tuple[float, int]] = []
-        for window in windows:
-            match window:
-                case {"usedPercent": int(used) | float(used), "resetsAt": int(at)} if 0 < at < 2**32:
-                    levels.append((used, at))
-        if not levels:
-            return []
-        self.resets_at = max((at for used, at in levels if used >= 100), default=None)
-        fullest, resets_at = max(levels)
-        if self._warned or not fullest >= NEAR_LIMIT:
-            return []
-        self._warned = True
-        when = time.strftime("%a %H:%M", time.localtime(resets_at))
-        return [Notice("rate_limit", f"Codex has used {fullest}% of its usage limit, which resets {when}.")]
+    def _paid(self) -> list[EngineEvent]:
+        spent, self._spent = self._spent, []
+        return [replace(used, metered=self._account.metered) for used in spent]
