@@ -4,13 +4,13 @@ import os
 import random
 import shutil
 import stat
-import subprocess
 import time
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import pytest
 
+from tests.workspace.support import sh, tree
 from veil.core.changes import Conflict
 from veil.core.errors import UsageError
 from veil.runtime.workspace import patches, snapshots, undo
@@ -18,26 +18,8 @@ from veil.runtime.workspace.snapshots import Folder, TooLarge
 from veil.runtime.workspace.undo import UndoLog
 from veil.settings.loading import load
 
-IDENTITY = (
-    'git() { command git -c user.name=t -c user.email=t@example.com -c protocol.file.allow=always "$@"; }'
-)
 NAMES = ["a", "b.txt", "c d", "é\n", "-x", "*", os.fsdecode(b"\xff")]
 CONTENTS = [b"", b"one\n", b"two\n", b"one\r\ntwo\r\n", b"$Id$\n", b"\0\xff binary", b"no end"]
-
-
-def sh(script):
-    return subprocess.run(["bash", "-ec", f"{IDENTITY}\n{script}"], check=True, capture_output=True).stdout
-
-
-def tree(top="."):
-    """All that an undo promises to restore."""
-    found = {}
-    for path in Path(top).rglob("*"):
-        if ".git" not in path.parts:
-            mode = path.lstat().st_mode
-            content = path.readlink() if stat.S_ISLNK(mode) else stat.S_ISREG(mode) and path.read_bytes()
-            found[str(path)] = oct(mode), content
-    return found
 
 
 @pytest.fixture

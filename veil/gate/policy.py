@@ -115,6 +115,8 @@ class Policy:
                 return ruling
             if spec.effect == "shell":
                 return self._judge_command(spec, subject)
+            if self.mode == "plan" and spec.effect == "internal" and arguments.get("worktree"):
+                return _PLANNING  # It would make a branch, and run git's hooks.
             return strictest((self._judge_other(spec, subject), *self._judge_named_files(spec, arguments)))
         except ValueError as error:
             raise ToolError(f"The {spec.subject} for {spec.name} cannot be used: {error}.") from None

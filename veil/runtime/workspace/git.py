@@ -129,7 +129,8 @@ class Repository:
 
     folders/KEY/       the index of a folder, and what git does not record of it
     sessions/ID/       what a session can undo and redo
-    refs/              keep the objects of those two, under the same names
+    running/KEY/ID     the sessions that are changing a folder now
+    refs/              keep the objects of the first two, under the same names
     """
 
     def __init__(self, children: Children, path: Path) -> None:

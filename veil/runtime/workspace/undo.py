@@ -105,10 +105,10 @@ class UndoLog:
             journal.running = task_id, await self.folder.snapshot()
             await self._save(journal)
 
-    async def end(self, written: Collection[str] = ()) -> None:
+    async def end(self, written: Collection[str] = (), *warnings: str) -> None:
         """Record what has changed since `begin`. `written` are the real paths that file tools were given."""
         async with self._journal(settle=False) as journal:
-            await self._settle(journal, written)
+            await self._settle(journal, written, *warnings)
 
     async def diff(self, task_id: str | None = None, *, whole: bool = False) -> Changes:
         """That of one task, of the `whole` session, or else of the last turn that changed files."""
