@@ -12,6 +12,11 @@ class TestOpenAI(EngineContract):
         return model.provider("openai")
 
 
+class TestOpenAIResponses(EngineContract):
+    def provider(self, model):
+        return model.provider("openai", api="responses")
+
+
 class TestClaude(EngineContract):
     other_model = "claude-opus-4-6"
 

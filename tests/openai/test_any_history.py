@@ -3,14 +3,17 @@
 from dataclasses import replace
 
 import httpx2
-from hypothesis import given
+import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from veil.core.engine import Brief
 from veil.core.history import History, Reader
 from veil.core.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult, user_message
 from veil.settings.providers import OpenAIProvider
-from veil_engines.openai.request import Requests
+from veil_engines.openai.chat_completions import ChatEncoder
+from veil_engines.openai.repairs import RequestForm
+from veil_engines.openai.responses import ResponsesEncoder
 
 PICTURE = Image("image/png", "AAAA")
 ids = st.sampled_from(["", "call_0", "functions.Bash:0", "x" * 43, "é 世"])
@@ -32,14 +35,21 @@ def stored(plan):
     return [replace(message, seq=seq) for seq, message in enumerate(messages, 1)]
 
 
-def test_any_history_is_accepted_with_nothing_missing(model):
+@pytest.mark.parametrize("encoder", [ChatEncoder, ResponsesEncoder])
+@pytest.mark.parametrize(
+    "form", [RequestForm(), RequestForm(quirks=frozenset(["alternate_roles", "plain_ids"]))]
+)
+def test_any_history_is_accepted_with_nothing_missing(model, encoder, form):
     model.reply = lambda seen: "ok"
 
+    @settings(max_examples=40)
     @given(st.lists(steps, max_size=5))
     def check(plan):
         messages = stored(plan)
-        body = Requests(OpenAIProvider()).body(Brief(system_prompt=""), History(Reader("a")).view(messages))
-        response = client.post("/v1/chat/completions", content=body)
+        body = encoder(OpenAIProvider(), Brief(system_prompt=""), form).body(
+            History(Reader("a")).view(messages)
+        )
+        response = client.post(f"/v1/{encoder.route}", content=body)
         assert response.status_code == 200, response.text
         seen = model.requests.pop()
         parts = [part for message in messages for part in message.parts]

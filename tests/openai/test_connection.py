@@ -2,14 +2,17 @@
 
 import socket
 
+import anyio
 import pytest
+from anyio.abc import SocketAttribute
 
 from veil.core.engine import Site
 from veil.core.errors import EngineError
 from veil.core.messages import Text
 from veil.settings.providers import OpenAIProvider
 from veil.testing import Fail, Raw, chunk, script
-from veil_engines.openai.connection import MAX_EVENT, Connection
+from veil_engines.openai.chat_completions import ChatReply
+from veil_engines.openai.connection import MAX_EVENT, ApiConnection
 from veil_engines.openai.engine import OpenAIEngine
 
 BODY = b'{"stream": true, "messages": [{"role": "user", "content": "hi"}]}'
@@ -19,9 +22,9 @@ async def ask(settings, body=BODY):
     async def ignore(event):
         pass
 
-    connection = Connection(OpenAIProvider(**settings))
+    connection = ApiConnection(OpenAIProvider(**settings))
     try:
-        return await connection.stream(body, ignore)
+        return await connection.stream("chat/completions", body, ChatReply(), ignore)
     finally:
         await connection.close()
 
@@ -51,6 +54,25 @@ async def test_no_ambient_variable_pays_or_redirects(model, monkeypatch, closed_
     headers = model.requests[0].headers
     assert (headers.get("authorization"), headers["x-title"]) == (sent, "Mine")
     assert "ambient" not in str(headers)
+
+
+async def test_a_working_proxy_is_used_beside_a_socks_one_that_does_not_apply(model, monkeypatch):
+    asked = []
+
+    async def proxy(stream):
+        async with stream:
+            asked.append((await stream.receive()).split()[:2])
+            await stream.send(b"HTTP/1.1 403 Seen\r\n\r\n")
+
+    async with await anyio.create_tcp_listener(local_host="127.0.0.1") as listener:
+        port = listener.extra(SocketAttribute.local_port)
+        monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{port}")
+        monkeypatch.setenv("all_proxy", f"socks5://127.0.0.1:{port}")
+        async with anyio.create_task_group() as group:
+            group.start_soon(listener.serve, proxy)
+            assert "403 Seen" in str(await failure_of({"base_url": "https://api.veil.invalid/v1"}))
+            group.cancel_scope.cancel()
+    assert asked == [[b"CONNECT", b"api.veil.invalid:443"]]
 
 
 async def test_a_header_of_the_settings_replaces_the_key(model):

@@ -49,6 +49,37 @@ def test_kind(status, body, kind):
     assert failure(status, body).kind == kind
 
 
+TPM = "Request too large on tokens per min (TPM): Limit 30000, Requested {}. Reduce the input."
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "window"),
+    [
+        (400, "This model's maximum context length is 8192 tokens. However, you requested 9000", 8192),
+        (400, "prompt is too long: 213462 tokens > 200000 maximum", 200_000),
+        (400, "Input length 131393 exceeds the maximum allowed input length of 131,040 tokens.", 131_040),
+        (
+            400,
+            "The input token count (1196265) exceeds the maximum number of tokens allowed (1048575)",
+            1048575,
+        ),
+        (400, "Range of input length should be [1, 129024]", 129_024),
+        (400, "The input (9000 tokens) is longer than the model's context length (4096 tokens).", 4096),
+        (400, "Input is too long for requested model.", None),
+        (400, "Prompt exceeds max length", None),
+        (429, TPM.format(45000), 30_000),
+        (413, TPM.format(45000), 30_000),
+    ],
+)
+def test_an_overflow_and_the_window_that_it_states(status, words, window):
+    error = failure(status, {"error": {"message": words}})
+    assert (error.kind, error.context_window) == ("overflow", window)
+
+
+def test_a_request_within_the_tokens_per_minute_only_has_to_wait():
+    assert failure(429, {"error": {"message": TPM.format(9000)}}).kind == "rate_limit"
+
+
 def test_the_message_is_one_bounded_line_with_the_upstream_reason():
     body = {
         "error": {"message": "Provider returned error", "metadata": {"raw": "over\nloaded" + "!" * 10**6}}

@@ -11,13 +11,15 @@ from hypothesis import strategies as st
 from veil.core.errors import EngineError
 from veil.core.events import TextDelta
 from veil.core.messages import Reasoning, Text, ToolCall
+from veil.core.tools import ToolSpec
 from veil.core.usage import Usage
 from veil.testing import chunk
-from veil_engines.openai.reply import Reply
+from veil_engines.openai.chat_completions import ChatReply
+from veil_engines.openai.tool_calls import is_call_in_text
 
 
 def assemble(*chunks, finish="stop"):
-    reply = Reply()
+    reply = ChatReply()
     for each in (*chunks, chunk(finish=finish)):
         reply.add(json.dumps(each))
     return reply
@@ -107,6 +109,50 @@ def test_a_character_escaped_across_two_chunks_is_whole():
     assert assemble(chunk({"content": "\ud83c"}), chunk({"content": "\udf0d"})).said().parts == (Text("🌍"),)
 
 
+@given(st.randoms())
+def test_think_tags_are_reasoning_however_they_are_split(random):
+    for content, parts in {
+        "<think>2 < 3 </thin>.</think>\n\n4": (Reasoning("2 < 3 </thin>."), Text("4")),
+        "\n<think>Cut off </th": (Reasoning("Cut off </th"),),
+        "<think></think>Use <think> tags.": (Text("Use <think> tags."),),
+        "<thing>": (Text("<thing>"),),
+        "<thi": (Text("<thi"),),
+    }.items():
+        assert assemble(*(chunk({"content": piece}) for piece in cut(content, random))).said().parts == parts
+
+
+@pytest.mark.parametrize(
+    ("schema", "decoded"),
+    [
+        ({"type": "array"}, True),
+        ({"anyOf": [{"$ref": "#/$defs/list"}, {"type": "null"}]}, True),
+        ({"type": ["array", "string"]}, False),
+        ({"type": "object"}, False),
+        ({}, False),
+    ],
+)
+def test_an_argument_in_a_string_is_decoded_where_the_schema_leaves_no_doubt(schema, decoded):
+    parameters = {"properties": {"list": schema}, "$defs": {"list": {"type": "array"}}}
+    (call,) = assemble(fragment("a", {"list": "[1]"})).said([ToolSpec("a", "", parameters, "read")]).parts
+    assert call.arguments == {"list": [1] if decoded else "[1]"}
+
+
+@pytest.mark.parametrize(
+    ("text", "is_call"),
+    [
+        ('{"name": "bash", "arguments": {}}', True),
+        ('```json\n{\n  "type": "function", "function": {"name": "bash"}}\n```', True),
+        ('<tool_call>[{"name": "bash"', True),
+        ("<tool_call>\n<function=bash>", True),
+        ('{"name": "Ada"}', False),
+        ('A call looks like {"name": "bash"}', False),
+    ],
+)
+def test_a_call_that_the_server_left_as_text(text, is_call):
+    said = assemble(chunk({"content": text})).said()
+    assert is_call_in_text(said, [ToolSpec("bash", "", {}, "read")]) == is_call
+
+
 def test_content_as_a_list_of_parts():
     thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
     reply = assemble(chunk({"content": [thinking, {"type": "text", "text": "Yes."}]}))
@@ -128,6 +174,12 @@ def test_reasoning_details_are_joined_block_by_block():
     [
         ({"prompt_tokens_details": {"cached_tokens": 4}, "cost": 0}, Usage(10, 2, 4, 0)),
         ({"prompt_tokens_details": None, "prompt_cache_hit_tokens": 6}, Usage(10, 2, 6)),
+        ({"cached_tokens": 6}, Usage(10, 2, 6)),
+        ({"prompt_tokens_details": {"cache_write_tokens": 7}}, Usage(10, 2, cache_write_tokens=7)),
+        (
+            {"cache_read_input_tokens": 4, "cache_creation_input_tokens": 5},
+            Usage(10, 2, 4, cache_write_tokens=5),
+        ),
         ({"total_tokens": 20}, Usage(10, 10)),
         ({"cost": {"total_cost": 0.5}}, Usage(10, 2, 0, 0.5)),
         ({"cost": 1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}, Usage(10, 2, 0, 3)),
@@ -173,7 +225,7 @@ def test_a_reply_survives_any_split_in_any_dialect(text, wanted, indexes, ids, r
                 more["id"] = f"id{number}"
             chunks.append(fragment(name if repeat_name or not position else None, piece, **more))
     chunks.insert(random.randint(0, len(chunks)), chunk(choices=[]))
-    reply = Reply()
+    reply = ChatReply()
     deltas = [delta for each in chunks for delta in reply.add(json.dumps(each))]
     assert "".join(delta.text for delta in deltas if isinstance(delta, TextDelta)) == text
     assert [part.text for part in reply.said().parts if isinstance(part, Text)] == ([text] if text else [])
@@ -219,7 +271,7 @@ def damaged(value, junk, random):
     st.randoms(use_true_random=True),
 )
 def test_a_damaged_stream_gives_a_storable_reply_or_a_classified_failure(junk, random):
-    reply = Reply()
+    reply = ChatReply()
     for each in junk * 4:
         try:
             reply.add(json.dumps(damaged(FULL, each, random)))
@@ -235,5 +287,5 @@ def test_a_damaged_stream_gives_a_storable_reply_or_a_classified_failure(junk, r
 @pytest.mark.parametrize("data", ["{", "7", "[" * 100_000, '{"choices": 1}'], ids=range(4))
 def test_an_event_that_is_no_chunk_is_a_passing_failure(data):
     with pytest.raises(EngineError, match="malformed") as caught:
-        Reply().add(data)
+        ChatReply().add(data)
     assert caught.value.kind == "transient"

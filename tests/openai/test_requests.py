@@ -12,10 +12,17 @@ from veil.core.engine import Brief
 from veil.core.messages import Image, Message, Text, ToolCall, ToolResult
 from veil.core.tools import ToolSpec
 from veil.settings.providers import OpenAIProvider
-from veil.testing import Call, Fail, Raw, Think, chunk, script
-from veil_engines.openai.request import Requests
+from veil.testing import Call, End, Fail, Raw, Think, chunk, script
+from veil_engines.openai.chat_completions import ChatEncoder
+from veil_engines.openai.repairs import RequestForm
+from veil_engines.openai.responses import ResponsesEncoder
 
 LIST = Call("list_dir")
+
+
+def encoder(kind=ChatEncoder, brief=None, quirks=(), **settings):
+    brief = brief or Brief(system_prompt="Hi.")
+    return kind(OpenAIProvider(**settings), brief, RequestForm(quirks=frozenset(quirks)))
 
 
 def said(seen):
@@ -122,17 +129,19 @@ async def test_a_refusal_that_no_form_meets_is_reported(model, run):
     ],
 )
 def test_an_output_schema_is_enforced_only_where_that_leaves_the_tools_usable(base_url, tools, enforced):
-    requests, schema = Requests(OpenAIProvider(base_url=base_url)), {"type": "object"}
+    schema = {"type": "object"}
     brief = Brief(system_prompt="", tools=(ToolSpec("a", "", schema, "read"),) * tools, output_schema=schema)
     sent = {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": schema}}
-    assert json.loads(requests.body(brief, [])).get("response_format") == (sent if enforced else None)
-    assert requests.adapt("This response_format type is unavailable now") == enforced
-    assert b"response_format" not in requests.body(brief, [])
+    body = json.loads(encoder(brief=brief, base_url=base_url).body([]))
+    assert body.get("response_format") == (sent if enforced else None)
+    assert b"response_format" not in encoder(
+        brief=brief, base_url=base_url, quirks=["no_output_schema"]
+    ).body([])
 
 
 def test_extra_body_adds_and_removes_but_cannot_replace_the_conversation():
     extra = {"temperature": 0, "stream_options": None, "stream": False, "messages": []}
-    body = Requests(OpenAIProvider(extra_body=extra)).body(Brief(system_prompt="Hi."), [])
+    body = encoder(extra_body=extra).body([])
     assert json.loads(body) == {
         "temperature": 0,
         "stream": True,
@@ -150,26 +159,59 @@ def step(number, images):
 
 
 def test_images_follow_the_last_result_and_a_server_may_want_a_reply_between():
-    requests, brief = Requests(OpenAIProvider()), Brief(system_prompt="")
     history = [Message("user", (Text("Go."),)), *step(0, [1, 0])]
 
-    def roles():
-        return [message["role"] for message in json.loads(requests.body(brief, history))["messages"]]
+    def roles(*quirks):
+        return [
+            message["role"] for message in json.loads(encoder(quirks=quirks).body(history))["messages"][1:]
+        ]
 
     assert roles() == ["user", "assistant", "tool", "tool", "user"]
-    assert requests.adapt("Unexpected role 'user' after role 'tool'")
-    assert roles() == ["user", "assistant", "tool", "tool", "assistant", "user"]
+    assert roles("alternate_roles") == ["user", "assistant", "tool", "tool", "assistant", "user"]
 
 
-@given(st.lists(st.lists(st.integers(0, 2), max_size=3), max_size=5), st.lists(st.integers(0, 20)))
-def test_the_cache_never_changes_the_bytes(steps, lengths):
+@given(
+    st.lists(st.lists(st.integers(0, 2), max_size=3), max_size=5),
+    st.lists(st.integers(0, 20)),
+    st.fixed_dictionaries(
+        {
+            "kind": st.sampled_from([ChatEncoder, ResponsesEncoder]),
+            "model": st.sampled_from(["gpt", "claude"]),
+            "quirks": st.sampled_from([[], ["alternate_roles"]]),
+        }
+    ),
+)
+def test_the_cache_never_changes_the_bytes(steps, lengths, options):
     history = [Message("user", (Text("Go."),))]
     for number, images in enumerate(steps):
         history += step(number, images) if images else [Message("user", (Text(f"Steer {number}."),))]
-    cached, brief = Requests(OpenAIProvider()), Brief(system_prompt="Hi.")
+    cached = encoder(**options)
     for length in lengths:
         view = history[length % 2 : length]
-        assert cached.body(brief, view) == Requests(OpenAIProvider()).body(brief, view)
-    messages = json.loads(cached.body(brief, history))["messages"]
-    assert json.dumps(messages).count("data:image/png") == sum(map(sum, steps))
-    assert all(call["function"]["name"] == "made_up_" for m in messages for call in m.get("tool_calls", ()))
+        assert cached.body(view) == encoder(**options).body(view)
+    sent = json.dumps(json.loads(cached.body(history)))
+    assert sent.count("data:image/png") == sum(map(sum, steps))
+    assert sent.count('"made_up_"') == sum(map(len, steps))
+
+
+@pytest.mark.parametrize("vendor", ["anthropic", "openrouter"])
+async def test_claude_behind_a_gateway_is_cached_and_gets_its_signed_thinking_back(serve, run, vendor):
+    prices = {"input": 1, "output": 0, "cached_input": 0.1, "cache_write": 1.25}
+    replies = [Think("A"), Think("b."), LIST, End(input_tokens=1000)], ["Done.", End(input_tokens=1200)]
+    model = serve(*replies, vendor=vendor, model="anthropic/claude-opus-5-6", prices=prices)
+    task, _ = await run()
+    assert (task.usage.cached_tokens, task.usage.cache_write_tokens) == (1000, 1200)
+    assert task.usage.cost_usd == pytest.approx((1200 * 1.25 + 1000 * 0.1) / 1e6)
+    _, second = model.requests
+    assert [block["thinking"] for block in said(second)[0]["thinking_blocks"]] == ["Ab."]
+    marked = ["cache_control" in json.dumps(message) for message in second.body["messages"]]
+    assert marked == [True, False, False, True]
+
+
+def test_openrouter_gets_one_session_id_for_a_conversation():
+    def sent(history, base_url="https://openrouter.ai/api/v1"):
+        return json.loads(encoder(base_url=base_url).body(history)).get("session_id")
+
+    one, other = [Message("user", (Text("One."),))], [Message("user", (Text("Two."),))]
+    assert sent(one) == sent(one + other) != sent(other)
+    assert sent(one, "http://localhost/v1") is None

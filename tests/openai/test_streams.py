@@ -45,6 +45,20 @@ async def test_a_server_that_reuses_an_id_in_each_step(model, run, project):
     assert (task.output, (project / "counter").read_text()) == ("Done.", "ran\nran\n")
 
 
+async def test_a_call_that_is_sent_twice_runs_once(model, run, project):
+    twice = [call("bash", COUNT, id="x", index=index) for index in (0, 1)]
+    model.reply = script(Raw([*twice, chunk(finish="tool_calls"), DONE]), "Done.")
+    task, _ = await run()
+    assert (task.output, (project / "counter").read_text()) == ("Done.", "ran\n")
+
+
+async def test_a_call_written_as_text_is_no_silent_success(model, run, notices, project):
+    model.reply = script(json.dumps({"name": "write_file", "arguments": {"path": "a", "content": ""}}))
+    task, _ = await run()
+    assert "does not parse this model's calls" in notices[0]
+    assert task.output.startswith('{"name"') and not (project / "a").exists()
+
+
 async def test_empty_choices_and_no_delta(model, run):
     usage = chunk(choices=[], usage={"prompt_tokens": 7, "completion_tokens": 2, "cost": 0.25})
     texts = [chunk({"content": "Whole "}), chunk(choices=[{"index": 0}]), chunk({"content": "text."})]

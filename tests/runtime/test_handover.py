@@ -17,8 +17,10 @@ EDIT = Call("edit_file", path="app.py", old_string="1 - 1", new_string="1 + 1")
 PATCH = Call.patch("*** Update File: app.py", "@@", "-two = 1 - 1", "+two = 1 + 1")
 
 
-@pytest.mark.parametrize("engines", list(product(ENGINES, repeat=2)), ids="-to-".join)
-async def test_the_next_engine_finishes_the_turn(chain, project, engines):
+@pytest.mark.parametrize("ways", list(product([*ENGINES, "responses"], repeat=2)), ids="-to-".join)
+async def test_the_next_engine_finishes_the_turn(chain, project, ways):
+    engines = [way.replace("responses", "openai") for way in ways]
+    apis = {name: {"api": way} for name, way in zip("ab", ways, strict=True) if way == "responses"}
     (project / "app.py").write_text("two = 1 - 1\n")
     edit = PATCH if engines[0] == "codex-cli" else EDIT
     first = [[Think("Look first."), "Reading it.", Call("read_file", path="app.py")], edit, COUNT]
@@ -26,7 +28,7 @@ async def test_the_next_engine_finishes_the_turn(chain, project, engines):
     def finish(seen):
         return "Fixed." if any("counted" in result for result in seen.results) else COUNT
 
-    a, b = chain([*first, Fail.usage_limit()], finish, engines=engines)
+    a, b = chain([*first, Fail.usage_limit()], finish, engines=engines, **apis)
     task, messages = await run("Fix app.py")
 
     assert (task.status, task.output, kinds(task)) == ("completed", "Fixed.", [("a", "quota"), ("b", None)])

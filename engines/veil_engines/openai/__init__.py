@@ -1,1 +1,1 @@
-"""Veil's own loop over any OpenAI-compatible Chat Completions API."""
+"""Veil's own loop over any OpenAI-compatible API, by Chat Completions or Responses."""

@@ -1,29 +1,24 @@
-"""Veil's own loop, for any OpenAI-compatible Chat Completions API."""
+"""Veil's own loop, for any OpenAI-compatible API."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Self
 
 import anyio
 
 from veil.core.engine import Capabilities, Finding, Site, Stop, Turn
 from veil.core.errors import ungrouped
-from veil.core.events import Used
 from veil.core.messages import ToolCall
 from veil.settings.providers import OpenAIProvider
-from veil_engines import prices
-from veil_engines.openai.checkup import examine
-from veil_engines.openai.connection import Connection
-from veil_engines.openai.failures import Refused
-from veil_engines.openai.reply import Reply
-from veil_engines.openai.request import Requests
+from veil_engines.openai.client import ModelClient
+from veil_engines.openai.connection import ApiConnection
+from veil_engines.openai.discovery import examine
 
 
 class OpenAIEngine:
     def __init__(self, provider: OpenAIProvider, site: Site) -> None:
         self._provider = provider
-        self._connection = Connection(provider)
-        self._requests = Requests(provider)
+        self._connection = ApiConnection(provider)
+        self._model = ModelClient(site.provider, provider, self._connection)
         self.capabilities = Capabilities(
             images=provider.images is not False, context_window=provider.context_window
         )
@@ -35,38 +30,21 @@ class OpenAIEngine:
         await self._connection.close()
 
     async def run(self, turn: Turn) -> Stop:
+        await self._model.prepare(turn)
         while True:
-            reply = await self._ask(turn)
-            said = reply.said()
-            await turn.emit(said, self._used(reply, turn.brief.model or self._provider.model))
+            said, used, stop = await self._model.step(turn)
+            await turn.emit(said, used)
             calls = [part for part in said.parts if isinstance(part, ToolCall)]
             if not calls:
-                return reply.stop
+                return stop
             await _call_tools(turn, calls)
             await turn.steering()
 
+    async def context_window(self, model: str | None) -> int | None:
+        return await self._model.context_window(model or self._provider.model)
+
     async def check(self) -> Sequence[Finding]:
         return await examine(self._provider, self._connection)
-
-    async def _ask(self, turn: Turn) -> Reply:
-        """One step. A request that is refused for its form is sent again in a form that the server takes."""
-        while True:
-            try:
-                return await self._connection.stream(
-                    self._requests.body(turn.brief, turn.history()), turn.emit
-                )
-            except Refused as refusal:
-                if not self._requests.adapt(refusal.complaint):
-                    raise
-
-    def _used(self, reply: Reply, asked: str | None) -> Used:
-        # A router may answer with another model than was asked for, and bills that one.
-        models = (reply.model or asked, asked)
-        costs = (prices.cost(reply.usage, model, self._provider) for model in models)
-        usage = replace(reply.usage, cost_usd=next((cost for cost in costs if cost is not None), None))
-        return Used(
-            usage, model=asked or reply.model, context_window=prices.context_window(asked, self._provider)
-        )
 
 
 async def _call_tools(turn: Turn, calls: Sequence[ToolCall]) -> None:

@@ -1,4 +1,4 @@
-"""What an error from a Chat Completions server means, and when the server will work again."""
+"""What an error from an OpenAI-compatible server means, and when the server will work again."""
 
 import json
 import re
@@ -18,13 +18,30 @@ _QUOTA_CODE = re.compile(r"quota|billing|credit|balance|budget|usage_limit", re.
 # vLLM, OpenRouter, DeepSeek and Gemini have no code for these: only the words of an HTTP 400 tell.
 _WORDINGS: dict[ErrorKind, re.Pattern[str]] = {
     "overflow": re.compile(
-        r"context (length|window|size)|prompt is too long|maximum (prompt length|number of tokens)"
-        r"|reduce the length of the messages|exceeded model token limit",
+        r"context[ _](length|window|size)|(prompt|input) (is )?(too long|超长|exceeds max)"
+        r"|(max(imum)?( allowed)?|range of) (prompt|input) length"
+        r"|too many (input )?tokens|maximum number of tokens|token limit"
+        r"|reduce the length of the messages|(token count|input tokens).{0,40} exceeds|`inputs` tokens \+",
         re.IGNORECASE,
     ),
     "auth": re.compile(r"API key not valid|valid API key|incorrect API key", re.IGNORECASE),
     "quota": re.compile(r"credit balance is too low", re.IGNORECASE),
 }
+_WINDOW = re.compile(
+    r"(?:context (?:length|window|size)|(?:prompt|input) length(?= is| of| should)|tokens allowed"
+    r"|the limit of|token limit)(?: is| of| only| should be \[1,|[ :(])*+"
+    r"(\d[\d,]{2,10})(?! tokens\)? (?:is|exceeds))"
+    r"|(\d[\d,]{2,10}) maximum\b",
+    re.IGNORECASE,
+)
+# Groq and OpenAI call it a rate limit when one request is over the tokens per minute. No wait would help.
+_PER_MINUTE = re.compile(r"\(TPM\): Limit (\d{1,9}),(?: Used \d+,)? Requested (\d{1,9})")
+_POLICY = re.compile(
+    r"content_filter|content_policy|invalid_prompt|data_inspection|moderation", re.IGNORECASE
+)
+# Whatever the status: llama.cpp reports a template's complaint as a 500, and a key may lack one API's scope.
+_ABOUT_FORM = re.compile(r"roles must alternate|/responses\b|api\.responses", re.IGNORECASE)
+_NO_ROUTE = (404, 405, 501)
 # llama.cpp b9222 says this with HTTP 500, which would cool down a server that is well.
 _NO_IMAGES = re.compile(r"image input is not supported|support images? input", re.IGNORECASE)
 _ADVICE: dict[ErrorKind, str] = {
@@ -35,13 +52,16 @@ _DURATION = re.compile(r"(\d{1,15}(?:\.\d{1,15})?)(ms|s|m|h|d)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-class Refused(EngineError):
+class RequestRefused(EngineError):
     """The server objects to this request, perhaps only to its form."""
 
-    def __init__(self, message: str, complaint: str) -> None:
-        super().__init__("rejected", message)
-        self.complaint = complaint
+    def __init__(self, kind: ErrorKind, message: str, status: int | None, error: JsonObject) -> None:
+        super().__init__(kind, message)
+        self.complaint = json.dumps(error)[:20_000]
         """All that the server said."""
+        self.no_route = (
+            status in _NO_ROUTE and kind != "unsupported" and error.get("code") != "model_not_found"
+        )
 
 
 def failure(status: int | None, body: Any, headers: Mapping[str, str] = {}) -> EngineError:
@@ -51,11 +71,26 @@ def failure(status: int | None, body: Any, headers: Mapping[str, str] = {}) -> E
     prefix = f"HTTP {status}" if status else "The stream reported an error"
     if status is None and str(error.get("code")).isdecimal() and len(str(error["code"])) == 3:
         status = int(error["code"])
+    elif status is None and re.match(r"invalid_(?!api_key)|image_", str(error.get("code"))):  # Responses
+        status = 400
     kind = _kind(status, error, words)
     message = f"{prefix}: {words[:_MAX_MESSAGE].rstrip('.')}." if words else f"{prefix}."
-    if kind == "rejected" and prefix.startswith("HTTP"):
-        return Refused(message, json.dumps(error))
-    return EngineError(kind, message + _ADVICE.get(kind, ""), retry_at=_retry_at(kind, error, headers))
+    message += _ADVICE.get(kind, "")
+    if kind == "overflow":
+        return EngineError(kind, message, context_window=_stated_window(error, words))
+    # No other form would get past a lack of credit, and none may be used to get past moderation.
+    final = status == 402 or "reasons" in _metadata(error) or _POLICY.search(str(error.get("code")))
+    mendable = kind in ("rejected", "unsupported") or status in _NO_ROUTE
+    if not final and (mendable or (kind in ("auth", "transient") and _ABOUT_FORM.search(words))):
+        return RequestRefused(kind, message, status, error)
+    return EngineError(kind, message, retry_at=_retry_at(kind, error, headers))
+
+
+def _stated_window(error: JsonObject, words: str) -> int | None:
+    if isinstance(tokens := error.get("n_ctx"), int) and tokens > 0:  # llama.cpp
+        return tokens
+    found = _PER_MINUTE.search(words) or _WINDOW.search(words)
+    return int((found[1] or found[2]).replace(",", "")) or None if found else None
 
 
 def _error_of(body: Any) -> JsonObject:
@@ -88,6 +123,8 @@ def _kind(status: int | None, error: JsonObject, words: str) -> ErrorKind:
         return "rejected"  # moderation
     if _NO_IMAGES.search(words):
         return "unsupported"
+    if (asked := _PER_MINUTE.search(words)) and int(asked[2]) > int(asked[1]):
+        return "overflow"
     if any(map(_QUOTA_CODE.search, codes)):
         return "quota"
     kind = classify(status, *codes)

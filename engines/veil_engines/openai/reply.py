@@ -1,184 +1,175 @@
-"""Puts one reply together from the chunks of its stream."""
+"""Puts one reply together from the events of its stream, in either wire format."""
 
 import json
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal, TypeVar
 
 from veil.core.engine import Stop
 from veil.core.errors import EngineError
 from veil.core.events import ReasoningDelta, Said, TextDelta
 from veil.core.messages import JsonObject, Reasoning, Text, ToolCall
+from veil.core.tools import ToolSpec
 from veil.core.usage import Usage
-from veil_engines.openai.calls import Calls
 from veil_engines.openai.failures import failure
-from veil_engines.openai.values import mended, typed
+from veil_engines.openai.tool_calls import CallAssembler, mended, with_decoded_arguments
 
 Delta = TextDelta | ReasoningDelta
+_T = TypeVar("_T", dict[str, Any], list[Any], str, int)
 
-_STOPS: dict[str, Stop] = {
-    "length": "length",
-    "max_tokens": "length",
-    "model_length": "length",
-    "content_filter": "refusal",
-    "refusal": "refusal",
-    "safety": "refusal",
-}
-_FAILED = ("error", "abort", "network_error", "insufficient_system_resource")
-_READABLE = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _decode = json.JSONDecoder(parse_constant=lambda name: None).decode
+_OPENING, _CLOSING = "<think>", "</think>"
 
 
-class Reply:
+def typed(value: Any, kind: type[_T]) -> _T:
+    """The value, or the empty one of its kind in place of null. A server may fill a field with anything."""
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
+        raise ValueError(f"expected {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+class StreamedReply(ABC):
     """Feed it with `add`. Once it is `finished`, `said` gives what to store."""
 
     def __init__(self) -> None:
         self.finished = False
-        """The server has given a finish reason."""
+        """The server has said why the reply ends."""
         self.closed = False
-        """The server has sent `[DONE]`."""
+        """No more events are due."""
         self.stop: Stop = "done"
         self.usage = Usage()
         self.model: str | None = None
-        self._text: list[str] = []
+        self._texts: list[list[str]] = [[]]
+        """The pieces of each message. Only Responses can have several."""
         self._thoughts: list[str] = []
-        self._verbatim: dict[str, list[str]] = {}
-        self._details: list[JsonObject] = []
-        self._extra: JsonObject = {}
-        self._calls = Calls()
+        self._calls = CallAssembler()
+        self._tags = _ThinkTags()
+        self._deltas: list[Delta] = []
 
     def add(self, data: str, *, is_error: bool = False) -> list[Delta]:
         """Take one event's data and give what it adds for display. Raises only `EngineError`."""
+        self._deltas = []
         if data.startswith("[DONE]"):
             self.closed = True
             return []
         try:
-            chunk = typed(_decode(data), dict)
-            if is_error or chunk.get("error") or chunk.get("object") == "error":
-                raise failure(None, chunk)
-            return self._add_chunk(chunk)
+            event = typed(_decode(data), dict)
+            if is_error or event.get("error") or "error" in (event.get("object"), event.get("type")):
+                raise self._failure(event)
+            self._add_event(event)
         except (ValueError, RecursionError):
             if is_error:
-                raise failure(None, data) from None
+                raise self._failure(data) from None
             raise EngineError("transient", f"The server sent a malformed event: {data[:200]!a}") from None
+        if self.finished:
+            self._flush()
+        return self._deltas
 
-    def said(self) -> Said:
-        """`opaque` holds the fields to send back: the "message" ones, and those of the "calls" in order."""
+    def said(self, tools: Sequence[ToolSpec] = ()) -> Said:
         parts: list[Text | Reasoning | ToolCall] = []
-        if self._thoughts:
-            parts.append(Reasoning(mended("".join(self._thoughts))))
-        if self._text:
-            parts.append(Text(mended("".join(self._text))))
+        if thought := "".join(self._thoughts):
+            parts.append(Reasoning(mended(thought)))
+        parts += [Text(mended("".join(pieces))) for pieces in self._texts if pieces]
         calls = [] if self.stop == "refusal" else self._calls.finish(cut_off=self.stop == "length")
-        parts += [call for call, _ in calls]
-        fields: JsonObject = {name: mended("".join(pieces)) for name, pieces in self._verbatim.items()}
-        if self._details:
-            fields["reasoning_details"] = _joined(self._details)
-        if self._extra:
-            fields["extra_content"] = self._extra
-        opaque: JsonObject = {"message": fields} if fields else {}
-        if any(extra for _, extra in calls):
-            opaque["calls"] = [extra for _, extra in calls]
-        return Said(tuple(parts), opaque or None)
+        parts += [with_decoded_arguments(call, tools) for call, _ in calls]
+        return Said(tuple(parts), self._opaque([extra for _, extra in calls]) or None)
 
-    def _add_chunk(self, chunk: JsonObject) -> list[Delta]:
-        if self.model is None:
-            self.model = mended(typed(chunk.get("model"), str)) or None
-        choices = typed(chunk.get("choices"), list)
-        choice = typed(choices[0], dict) if choices else {}
-        if usage := chunk.get("usage") or choice.get("usage"):
-            self.usage = _usage(typed(usage, dict))  # a running total, where it comes more than once
-        if choice.get("index"):  # an alternative, which `n` in extra_body asked for
-            return []
-        reason = typed(choice.get("finish_reason"), str).lower()
-        if reason in _FAILED or choice.get("error"):
-            raise failure(None, choice.get("error") or f"finish_reason is {reason}")
-        delta = choice.get("delta") if "delta" in choice else choice.get("message")
-        deltas = self._add_delta(typed(delta, dict)) if delta else []
-        if reason:
-            self.finished, self.stop = True, _STOPS.get(reason, self.stop)
-        return deltas
+    @abstractmethod
+    def _add_event(self, event: JsonObject) -> None:
+        """Raises `ValueError` if it does not have the shape of one."""
 
-    def _add_delta(self, delta: JsonObject) -> list[Delta]:
-        text, thought = _content(delta.get("content"))
-        if len(delta) > 1 or "content" not in delta:
-            thought += self._add_reasoning(delta)
-            for fragment in typed(delta.get("tool_calls"), list):
-                self._calls.add(typed(fragment, dict))
-            if refusal := typed(delta.get("refusal"), str):
-                text, self.stop = text + refusal, "refusal"
-        deltas: list[Delta] = []
+    @abstractmethod
+    def _opaque(self, extras: list[JsonObject]) -> JsonObject:
+        """What must go back to this model with the reply. `extras` came with the calls."""
+
+    def _failure(self, body: Any) -> EngineError:
+        """Once something has been shown, only the runtime may send the request again."""
+        error = failure(None, body)
+        if any(self._texts) or self._thoughts:
+            return EngineError(
+                error.kind, str(error), retry_at=error.retry_at, context_window=error.context_window
+            )
+        return error
+
+    def _say(self, content: str) -> None:
+        self._show(*self._tags.split(content))
+
+    def _flush(self) -> None:
+        self._show(*self._tags.rest())
+
+    def _show(self, thought: str, text: str = "") -> None:
         if thought:
             self._thoughts.append(thought)
-            deltas.append(ReasoningDelta(mended(thought)))
+            self._deltas.append(ReasoningDelta(mended(thought)))
         if text:
-            self._text.append(text)
-            deltas.append(TextDelta(mended(text)))
-        return deltas
-
-    def _add_reasoning(self, delta: JsonObject) -> str:
-        """Keep each form that the reasoning came in, and give its text once."""
-        thought = ""
-        for name in ("reasoning_content", "reasoning"):
-            if piece := typed(delta.get(name), str):
-                self._verbatim.setdefault(name, []).append(piece)
-                thought = piece
-        details = [typed(detail, dict) for detail in typed(delta.get("reasoning_details"), list)]
-        readable = "".join(typed(detail.get(key), str) for detail in details if (key := _text_key(detail)))
-        self._details += details
-        self._extra |= typed(delta.get("extra_content"), dict)
-        return thought or readable
+            self._texts[-1].append(text)
+            self._deltas.append(TextDelta(mended(text)))
 
 
-def _content(content: Any) -> tuple[str, str]:
-    """The text and the reasoning in `content`, which Mistral sends as a list of parts."""
-    if not isinstance(content, list):
-        return typed(content, str), ""
-    parts = [typed(part, dict) for part in content]
-    thinking = [typed(inner, dict) for part in parts for inner in typed(part.get("thinking"), list)]
-    text, thought = ("".join(typed(part.get("text"), str) for part in some) for some in (parts, thinking))
-    return text, thought
+class _ThinkTags:
+    """Takes `<think>…</think>` off the start of a text that comes in pieces. Later tags are text."""
+
+    def __init__(self) -> None:
+        self._state: Literal["start", "inside", "after", "text"] = "start"
+        self._held = ""
+
+    def split(self, piece: str) -> tuple[str, str]:
+        """The reasoning and the text that are now certain."""
+        if self._state == "text":
+            return "", piece
+        text, self._held, thought = self._held + piece, "", ""
+        if self._state == "start":
+            bare = text.lstrip()
+            if bare.startswith(_OPENING):
+                self._state, text = "inside", bare.removeprefix(_OPENING)
+            elif _OPENING.startswith(bare) and len(text) < 100:
+                self._held = text
+                return "", ""
+        if self._state == "inside":
+            thought, closing, text = text.partition(_CLOSING)
+            if not closing:
+                before, bracket, after = thought.rpartition("<")
+                if bracket and _CLOSING.startswith(bracket + after):
+                    thought, self._held = before, bracket + after
+                return thought, ""
+            self._state = "after"
+        if self._state == "after":
+            text = text.lstrip()
+        if text:
+            self._state = "text"
+        return thought, text
+
+    def rest(self) -> tuple[str, str]:
+        held, self._held = self._held, ""
+        return (held, "") if self._state == "inside" else ("", held)
 
 
-def _text_key(detail: JsonObject) -> str | None:
-    return _READABLE.get(str(detail.get("type")))
+def read_usage(usage: JsonObject) -> Usage:
+    """Under the names of either format, and of the servers that have their own."""
 
+    def first(*paths: str) -> int:
+        return int(next(filter(None, (_number(usage, path) for path in paths)), 0))
 
-def _joined(fragments: list[JsonObject]) -> list[JsonObject]:
-    """The blocks that `reasoning_details` were cut from. A signature is valid only for its whole text."""
-    blocks: list[tuple[JsonObject, list[str]]] = []
-    for fragment in fragments:
-        key = _text_key(fragment)
-        if key and blocks and _continues(blocks[-1][0], fragment):
-            blocks[-1][0].update({name: value for name, value in fragment.items() if value})
-        else:
-            blocks.append((dict(fragment), []))
-        if key and fragment.get(key):
-            blocks[-1][1].append(fragment[key])
-    return [
-        block | {str(_text_key(block)): mended("".join(text))} if text else block for block, text in blocks
-    ]
-
-
-def _continues(block: JsonObject, fragment: JsonObject) -> bool:
-    same = all(block.get(key) == fragment.get(key) for key in ("type", "index"))
-    return same and not block.get("signature") and fragment.get("id") in (None, block.get("id"))
-
-
-def _usage(usage: JsonObject) -> Usage:
-    read, total = (_number(usage, key) or 0 for key in ("prompt_tokens", "total_tokens"))
+    read = first("prompt_tokens", "input_tokens")
     # Gemini counts thinking only in the total.
-    written = max(_number(usage, "completion_tokens") or 0, total - read)
-    cached = _number(usage, "prompt_tokens_details", "cached_tokens") or _number(
-        usage, "prompt_cache_hit_tokens"
+    written = max(first("completion_tokens", "output_tokens"), first("total_tokens") - read)
+    details = "input_tokens_details" if "input_tokens_details" in usage else "prompt_tokens_details"
+    hits = first(
+        f"{details}.cached_tokens", "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"
     )
+    writes = first(f"{details}.cache_write_tokens", "cache_creation_input_tokens")
     cost = _number(usage, "cost")
     if cost is None:
-        cost = _number(usage, "cost", "total_cost")
+        cost = _number(usage, "cost.total_cost")
     elif usage.get("is_byok"):  # OpenRouter's `cost` is then only its own fee
-        cost += _number(usage, "cost_details", "upstream_inference_cost") or 0
-    return Usage(int(read), int(written), int(min(cached or 0, read)), cost)
+        cost += _number(usage, "cost_details.upstream_inference_cost") or 0
+    hits = min(hits, read)
+    return Usage(read, written, hits, cost, cache_write_tokens=min(writes, read - hits))
 
 
-def _number(value: Any, *path: str) -> float | None:
-    for key in path:
+def _number(value: Any, path: str) -> float | None:
+    for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, int | float) and 0 <= value < 2**31 else None
