@@ -1,9 +1,11 @@
 """The real `codex` binary, driven through the real runtime, against a scripted model."""
 
 import os
+import subprocess
 import sys
 from contextlib import asynccontextmanager
 
+import psutil
 import pytest
 
 from tests.support import configure
@@ -12,6 +14,17 @@ from veil.settings.providers import CodexProvider
 from veil.testing import ScriptedModel, script
 from veil_engines.codex import binary
 from veil_engines.codex.engine import CodexEngine
+
+
+def codex(*args, input=""):
+    """Run the program itself, as its user would."""
+    program = binary.find(os.environ.get("PYTEST_CODEX"))
+    return subprocess.run([program, *args], input=input, text=True, capture_output=True, timeout=120)
+
+
+def app_servers():
+    """npm's Codex is the child of a launcher."""
+    return [child for child in psutil.Process().children(recursive=True) if child.name() == "codex"]
 
 
 @pytest.fixture

@@ -179,3 +179,9 @@ def test_any_history_becomes_items_that_a_strict_model_accepts_with_nothing_miss
     assert len(seen.images) == sum(isinstance(p, Image) for _, p in parts) + sum(
         len(r.images) for r in results
     )
+
+
+def test_a_gateways_own_words_for_an_overflow_are_understood():
+    body = json.dumps({"error": {"message": "This is over the maximum allowed input length of 32768 tokens"}})
+    error = failures.outcome({"message": body, "codexErrorInfo": "other"}, None)
+    assert (error.kind, error.context_window) == ("overflow", 32_768)

@@ -9,17 +9,17 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import psutil
 import pytest
 
-from veil.core.errors import EngineError, NotFound
+from tests.codex.conftest import app_servers, codex
+from tests.support import configure
+from veil.app import open_runtime
+from veil.core.errors import EngineError
 from veil.core.events import Used
-from veil.testing import Call, script
+from veil.core.tasks import TurnOptions
+from veil.testing import Call, Fail, ScriptedModel, script
+from veil.testing.actions import End, Plan
 from veil_engines.codex import binary
-
-
-def codex(*args, input=""):
-    subprocess.run([binary.find(), *args], input=input, text=True, check=True, capture_output=True)
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ async def test_the_users_configuration_adds_no_tool_and_stays_unchanged(model, c
     (codex_home / "skills/own/SKILL.md").write_text("---\nname: own\ndescription: Words of a skill\n---\nGo.")
     shell = Call("exec_command", cmd="touch shell.marker")
     model.reply = script([shell, Call.patch("*** Add File: patch.marker", "+x")], "Refused.")
-    async with chat(mode="default") as session:
+    async with chat(mode="default", inherit=[]) as session:
         assert (await session.run("Use $own")).output == "Refused."
     first = model.requests[0]
     groups = next(item["tools"] for item in first.body["input"] if item["type"] == "additional_tools")
@@ -89,7 +89,7 @@ async def test_the_users_configuration_adds_no_tool_and_stays_unchanged(model, c
 
 async def test_the_saved_login_pays_and_an_exported_key_does_not(model, chat, engine, monkeypatch):
     def reply(seen):
-        (server,) = [child for child in psutil.Process().children() if child.name() == "codex"]
+        (server,) = app_servers()
         assert "stray" not in str(server.environ())
         assert "the prompt" not in str(server.cmdline())
         return "Hello."
@@ -107,9 +107,9 @@ async def test_the_saved_login_pays_and_an_exported_key_does_not(model, chat, en
     assert "sk-" not in str(found)
 
 
-async def test_a_subscription_is_not_metered_and_needs_no_account_call(
-    model, chat, engine, codex_home, backend
-):
+@pytest.fixture
+def chatgpt(codex_home, backend):
+    """A made-up ChatGPT login."""
     claims = {
         "email": "ada@example.com",
         "exp": int(time.time()) + 86_400,
@@ -120,6 +120,9 @@ async def test_a_subscription_is_not_metered_and_needs_no_account_call(
     login = {"tokens": tokens, "last_refresh": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
     (codex_home / "auth.json").write_text(json.dumps(login))
     (codex_home / "config.toml").write_text(f'chatgpt_base_url = "{backend.url}"')
+
+
+async def test_a_subscription_is_not_metered_and_needs_no_account_call(model, chat, engine, chatgpt, backend):
     model.reply, events = script("Hello."), []
     async with chat(provider={"api_key": None}) as session:
         session.subscribe(events.append)
@@ -131,6 +134,64 @@ async def test_a_subscription_is_not_metered_and_needs_no_account_call(
         backend.status = 200
         found = report(await checked.check())
     assert "plus plan of ada@example.com" in found["account", "ok"]
+
+
+@pytest.mark.parametrize("extra_usage", [False, True])
+async def test_credits_pay_only_with_extra_usage_and_are_then_metered(model, chat, chatgpt, extra_usage):
+    plans = [End(plan=Plan(percent, 10, extra_usage=True)) for percent in (50, 100, 100)]
+    look, events = Call("bash", command="true"), []
+    model.reply = script([look, plans[0]], [look, plans[1]], ["Paid for.", plans[2]])
+    async with chat(provider={"api_key": None, "extra_usage": extra_usage}) as session:
+        session.subscribe(events.append)
+        task = await session.run("Work")
+    metered = [event.metered for event in events if isinstance(event, Used)]
+    if extra_usage:
+        assert (task.output, metered) == ("Paid for.", [False, True, True])
+    else:
+        assert (task.attempts[0].error.kind, len(model.requests)) == ("quota", 2)
+        assert "extra_usage" in task.attempts[0].error.message
+
+
+async def test_chatgpt_serves_its_models_and_a_model_that_it_lacks_is_named(chatgpt):
+    with ScriptedModel(script("Hello."), vendor="chatgpt") as model:
+        configure(providers={"codex": model.provider("codex-cli", api_key=None)})
+        async with open_runtime() as runtime, runtime.session() as session:
+            assert (await session.run("Hi")).output == "Hello."
+            error = (await session.run("Hi", TurnOptions(model="o3"))).attempts[0].error
+    assert model.requests[0].headers["originator"] == "veil"
+    assert error.kind == "unavailable"
+    assert error.message.startswith("The 'o3' model is not supported")
+
+
+async def test_the_users_own_model_provider_pays_and_their_login_does_not(
+    model, chat, engine, chatgpt, codex_home, monkeypatch
+):
+    (codex_home / "config.toml").write_text(f"""
+        model = "house-model"
+        model_provider = "gateway"
+        [model_providers.gateway]
+        name = "The gateway"
+        base_url = "{model.url}/v1"
+        env_key = "GATEWAY_KEY"
+        env_http_headers = {{ X-Team = "TEAM" }}
+    """)
+    async with engine() as checked:
+        assert "needs GATEWAY_KEY" in report(await checked.check())["login", "error"]
+    monkeypatch.setenv("GATEWAY_KEY", "dummy-gateway")
+    monkeypatch.setenv("TEAM", "blue")
+    model.reply, events = script("Hello.", Fail(500)), []
+    async with chat(provider={"api_key": None, "base_url": None, "model": None}) as session:
+        session.subscribe(events.append)
+        assert (await session.run("Hi")).output == "Hello."
+        assert (await session.run("Again")).attempts[0].error.kind == "transient"
+    first, _ = model.requests
+    assert (first.headers["authorization"], first.headers["x-team"]) == ("Bearer dummy-gateway", "blue")
+    assert first.model == "house-model"
+    assert [event.metered for event in events if isinstance(event, Used)] == [True]
+    async with engine() as checked:
+        found = report(await checked.check())
+    assert found["account", "ok"].startswith("gateway, the model_provider")
+    assert "house-model is not in the catalog" in found["model", "warning"]
 
 
 async def test_with_no_login_nothing_is_sent(model, chat):
@@ -161,29 +222,3 @@ def test_the_binary_comes_from_the_extra_and_else_from_path(monkeypatch, tmp_pat
     monkeypatch.setenv("PATH", "")
     with pytest.raises(EngineError, match="`codex` extra"):
         binary.find()
-
-
-async def test_the_users_own_sessions_can_be_read(model, chat, engine, project):
-    (project / "old.txt").write_text("one\n")
-    patch = Call.patch("*** Update File: old.txt", "*** Move to: new.txt", "@@", "-one", "+1")
-    model.reply = script(["Looking.", Call("exec_command", cmd="echo seen")], patch, "Mine.", "Veil's.")
-    settings = {
-        "model_provider": "own",
-        "model_providers.own": f'{{name="own",base_url="{model.url}/v1"}}',
-        "features.plugins": "false",
-        "analytics.enabled": "false",
-        "check_for_update_on_startup": "false",
-    }
-    flags = [f"--config={key}={value}" for key, value in settings.items()]
-    codex("exec", "--skip-git-repo-check", "--sandbox=danger-full-access", "-mgpt-5.5", *flags, "My own work")
-    async with chat() as session:
-        await session.run("Not to be listed")
-    async with engine() as source:
-        (found,) = await source.list_sessions()
-        messages = await source.read_session(found.external_id)
-        with pytest.raises(NotFound):
-            await source.read_session("no-such-session")
-    assert (found.title, found.cwd) == ("My own work", str(project))
-    assert [message.text for message in messages if message.text] == ["My own work", "Looking.", "Mine."]
-    assert [call.name for message in messages for call in message.calls] == ["bash", "edit_file", "bash"]
-    assert next(result.text for message in messages for result in message.results).strip() == "seen"

@@ -2,8 +2,7 @@
 
 import shutil
 
-import psutil
-
+from tests.codex.conftest import app_servers
 from tests.support import configure
 from veil.app import open_runtime
 from veil.core.events import TextDelta
@@ -25,10 +24,6 @@ def extends(later, earlier):
 
 def logs(home):
     return list(home.glob(".codex/sessions/**/*.jsonl"))
-
-
-def app_servers():
-    return [child for child in psutil.Process().children() if child.name() == "codex"]
 
 
 async def test_after_a_quota_it_comes_back_to_the_same_thread_with_only_what_it_missed(model, project):
@@ -133,7 +128,7 @@ async def test_an_interrupted_run_is_rolled_back_and_the_thread_stays_locked_dow
     model.reply = script(
         [Think("plan"), "One.", cost], COUNT, stall, stall, [Call("nil"), cost], ["Four.", cost]
     )
-    async with chat() as session:
+    async with chat(inherit=[]) as session:
         session.subscribe(interrupt)
         tasks = [await session.run(prompt) for prompt in ("First", "Second", "Third", "Fourth")]
         assert [call.name for message in session.messages for call in message.calls] == ["bash", "nil"]

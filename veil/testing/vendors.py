@@ -14,7 +14,7 @@ from veil.testing.actions import End, Event, Fail
 from veil.testing.chat_completions import chunk
 from veil.testing.seen import Item, Seen
 
-Vendor = Literal["openai", "anthropic", "openrouter", "deepseek", "groq", "mistral", "ollama"]
+Vendor = Literal["openai", "chatgpt", "anthropic", "openrouter", "deepseek", "groq", "mistral", "ollama"]
 
 _IMAGE_TOKENS = 1500
 _CHAT_ONLY = ("max_tokens", "max_completion_tokens", "reasoning_effort", "response_format", "seed", "stop")
@@ -80,6 +80,26 @@ class _OpenAIRules(VendorRules):
                 words = f"Invalid schema for function '{tool['name']}': array schema missing items."
                 return Fail(400, "invalid_function_parameters", words)
         return super().admit(seen)
+
+
+class _ChatGptRules(VendorRules):
+    """The backend that Codex reaches with a ChatGPT login. Reasoning is encrypted for one account."""
+
+    def admit(self, seen: Seen) -> Fail | None:
+        if "version" not in seen.headers:
+            return Fail(404, message=f"Model not found {seen.model}")
+        if not seen.model.startswith("gpt-"):
+            words = f"The '{seen.model}' model is not supported when using Codex with a ChatGPT account."
+            return Fail(400, message=words)
+        if any(item.get("encrypted_content") not in (None, _seal(seen)) for item in seen.body["input"]):
+            return Fail(400, "invalid_encrypted_content", "The encrypted content could not be verified.")
+        return super().admit(seen)
+
+    def dress(self, seen: Seen, events: Iterable[Event]) -> Iterator[Event]:
+        for event in events:
+            if isinstance(event, dict) and "encrypted_content" in event.get("item", ()):
+                event["item"]["encrypted_content"] = _seal(seen)
+            yield event
 
 
 class _AnthropicRules(VendorRules):
@@ -175,6 +195,7 @@ class _OllamaRules(VendorRules):
 RULES: dict[Vendor | None, type[VendorRules]] = {
     None: VendorRules,
     "openai": _OpenAIRules,
+    "chatgpt": _ChatGptRules,
     "anthropic": _AnthropicRules,
     "openrouter": _OpenRouterRules,
     "deepseek": _DeepSeekRules,
@@ -182,6 +203,11 @@ RULES: dict[Vendor | None, type[VendorRules]] = {
     "mistral": _MistralRules,
     "ollama": _OllamaRules,
 }
+
+
+def _seal(seen: Seen) -> str:
+    account = seen.headers.get("chatgpt-account-id") or seen.headers.get("authorization", "")
+    return hashlib.sha256(account.encode()).hexdigest()
 
 
 def _sign(seen: Seen, index: int, thought: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from veil.core.engine import Finding
 from veil.core.errors import EngineError
 from veil.settings.providers import CodexProvider
-from veil_engines.codex.rpc import RequestRefused
+from veil_engines.codex.rpc import RpcRefused
 from veil_engines.codex.server import AppServer
 
 
@@ -66,7 +66,7 @@ async def _payer(settings: CodexProvider, server: AppServer) -> list[Finding]:
         return [login, Finding("account", "ok", "The API key that `codex login` saved pays, by use.")]
     try:
         account = (await server.rpc.request("account/read")).get("account") or {}
-    except RequestRefused as error:
+    except RpcRefused as error:
         return [login, Finding("account", "warning", f"A ChatGPT plan pays, but which is unknown. {error}")]
     payer = f"The ChatGPT {account.get('planType')} plan of {account.get('email') or 'this login'} pays."
     beyond = "credits do, by use" if settings.extra_usage else "Veil hands over, and spends no credits"

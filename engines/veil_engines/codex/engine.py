@@ -7,7 +7,7 @@ from typing import Self
 
 import anyio
 
-from veil.core.engine import Capabilities, Finding, ForeignSession, Site, Stop, Turn
+from veil.core.engine import Brief, Capabilities, Finding, ForeignSession, Site, Stop, Turn
 from veil.core.errors import EngineError
 from veil.core.events import EngineEvent
 from veil.core.messages import Message
@@ -16,12 +16,12 @@ from veil.core.usage import Usage
 from veil.settings.providers import CodexProvider
 from veil_engines import prices
 from veil_engines.child import Watchdog
-from veil_engines.codex import doctor, sessions, threads
+from veil_engines.codex import doctor, repairs, sessions, threads
 from veil_engines.codex.account import CodexAccount
 from veil_engines.codex.catalog import PATCH
 from veil_engines.codex.items import SHELL
 from veil_engines.codex.notifications import NotificationReader
-from veil_engines.codex.rpc import RequestRefused
+from veil_engines.codex.rpc import RpcRefused
 from veil_engines.codex.run import CodexRun
 from veil_engines.codex.server import AppServer
 
@@ -64,20 +64,39 @@ class CodexEngine:
             model=turn.brief.model or self._settings.model,
             effort=turn.brief.effort or self._settings.effort,
         )
+        await prices.load(self._settings)
+        repair, untried, refusal = None, list[repairs.ThreadRepair](), None
+        while True:
+            try:
+                return await self._run_thread(turn, brief, repair)
+            except EngineError as error:
+                if error.kind != "rejected" or not (thread := self._thread):
+                    raise
+                if refusal is None or thread.trial is None:
+                    refusal = error
+                    untried = repairs.candidates(
+                        str(error), turn.history(), thread.images_from, thread.sealed
+                    )
+                if not untried:
+                    raise refusal from None
+                repair = untried.pop(0)
+
+    async def _run_thread(self, turn: Turn, brief: Brief, repair: repairs.ThreadRepair | None) -> Stop:
         watchdog, cwd = Watchdog(self._settings.idle_timeout), self._site.cwd
         run = None
         try:
-            await prices.load(self._settings)
             with watchdog.watching():
                 server = await self._warm_server(turn)
                 self._account.check()
-                self._thread = thread = await threads.prepare(server, self._thread, turn, brief, cwd)
+                self._thread = thread = await threads.prepare(server, self._thread, turn, brief, cwd, repair)
                 self._window = thread.window
                 reader = NotificationReader(thread.model, thread.totals, self._priced, self._account)
                 run = CodexRun(server, self._account, thread, turn, brief, cwd, reader, watchdog)
                 return await run.finish()
         except EngineError as error:
-            if error.kind == "overflow" and (run is None or run.idle):
+            if error.kind == "overflow":
+                if run:
+                    await run.interrupt()
                 await self._delete(threads.made_by_veil(turn.binding))  # the runtime drops its binding
             if error.kind == "auth" and run and not self._settings.api_key:
                 raise EngineError("auth", f"{error} {server.login_advice}") from None
@@ -113,16 +132,16 @@ class CodexEngine:
 
     async def _ask_for_limits(self, server: AppServer) -> list[EngineEvent]:
         """So that not even the first request is paid with credits. Each reply states the limits anyway."""
-        with anyio.move_on_after(_LIMITS_PATIENCE), suppress(RequestRefused):
+        with anyio.move_on_after(_LIMITS_PATIENCE), suppress(RpcRefused):
             reply = await server.rpc.request("account/rateLimits/read")
             return self._account.report(reply.get("rateLimits") or {})
         return []
 
     async def _delete(self, thread_id: str | None) -> None:
         self._thread = None
-        with anyio.move_on_after(2), suppress(EngineError):
+        with anyio.move_on_after(2):
             if self._server and thread_id:
-                await self._server.rpc.request("thread/delete", threadId=thread_id)
+                await sessions.delete(self._server.rpc, thread_id)
 
     async def _stop_server(self) -> None:
         server, self._server, self._thread = self._server, None, None

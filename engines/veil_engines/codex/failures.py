@@ -9,6 +9,7 @@ from typing import Any
 
 from veil.core.engine import Stop
 from veil.core.errors import EngineError, ErrorKind
+from veil_engines.openai.failures import failure
 from veil_engines.statuses import classify
 
 _BY_FLAG: dict[str, ErrorKind] = {
@@ -47,6 +48,8 @@ def outcome(error: Any, resets_at: float | None) -> Stop | EngineError:
     if status is None and message.startswith("{"):
         status = 400  # the one status whose body Codex passes on bare
     kind = _BY_FLAG.get(flag) or classify(status, *_CODE.findall(message))
+    if kind == "rejected" and (worded := failure(400, {"message": message})).kind == "overflow":
+        return EngineError("overflow", _words(message)[:2000], context_window=worded.context_window)
     message = _words(message)
     if _NOT_IN_PLAN in message:
         kind, message = "unavailable", f"{message} Choose another model, or give the provider an api_key."

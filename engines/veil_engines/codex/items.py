@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from veil.core.messages import Image, JsonObject, Message, Text, ToolCall, ToolResult
@@ -19,9 +19,34 @@ _SHELL_HINTS = ("yield_time_ms", "max_output_tokens", "tty", "login", "justifica
 """What models are used to giving Codex's own shell, and what makes no difference to `bash`."""
 
 
-def to_items(messages: Iterable[Message]) -> list[JsonObject]:
-    """Everything but reasoning, which the API takes back only in the encrypted form that Codex keeps."""
-    return [item for message in messages for item in _items(message)]
+def to_items(
+    messages: Iterable[Message], spell: Callable[[ToolCall], JsonObject] | None = None
+) -> list[JsonObject]:
+    """Everything but reasoning, which the API takes back only in the encrypted form that Codex keeps.
+
+    `spell` gives a call's item, but for its id. Without it, each is a call of a dynamic tool.
+    """
+    found: list[JsonObject] = []
+    kinds: dict[str, str] = {}
+    for message in messages:
+        if message.role == "user":
+            content = [_input(part) for part in message.parts if isinstance(part, Text | Image)]
+            found.append({"type": "message", "role": "user", "content": content})
+            continue
+        phase = "commentary" if message.calls or message.partial else "final_answer"
+        for part in message.parts:
+            match part:
+                case Text(text):
+                    content = [{"type": "output_text", "text": text}]
+                    found.append({"type": "message", "role": "assistant", "content": content, "phase": phase})
+                case ToolCall(call_id):
+                    found.append((spell or _dynamic_call)(part) | {"call_id": safe(call_id)})
+                    kinds[call_id] = found[-1]["type"]
+                case ToolResult(call_id, text, images=images):
+                    output = [_input(Text(text)), *map(_input, images)] if images else text
+                    kind = kinds.get(call_id, "function_call")
+                    found.append({"type": f"{kind}_output", "call_id": safe(call_id), "output": output})
+    return found
 
 
 def note(text: str) -> JsonObject:
@@ -49,7 +74,7 @@ def offered_name(name: str) -> str:
     if name == "bash":
         return SHELL
     # Codex 0.169 reserves `mcp` and `mcp__*`, inside a namespace too.
-    return _safe(f"{NAMESPACE}_{name}" if name in ("mcp", SHELL) or name.startswith("mcp__") else name)
+    return safe(f"{NAMESPACE}_{name}" if name in ("mcp", SHELL) or name.startswith("mcp__") else name)
 
 
 def bash_arguments(given: JsonObject, cwd: Path) -> JsonObject:
@@ -88,30 +113,14 @@ def _renamed(fields: JsonObject, old: str, new: str) -> JsonObject:
     return {new if name == old else name: value for name, value in fields.items()}
 
 
-def _items(message: Message) -> Iterator[JsonObject]:
-    if message.role == "user":
-        content = [_input(part) for part in message.parts if isinstance(part, Text | Image)]
-        yield {"type": "message", "role": "user", "content": content}
-        return
-    for part in message.parts:
-        match part:
-            case Text(text):
-                content = [{"type": "output_text", "text": text}]
-                phase = "commentary" if message.calls or message.partial else "final_answer"
-                yield {"type": "message", "role": "assistant", "content": content, "phase": phase}
-            case ToolCall(call_id, name, arguments):
-                if name == "bash":
-                    arguments = _renamed(arguments, "command", "cmd")
-                yield {
-                    "type": "function_call",
-                    "call_id": _safe(call_id),
-                    "namespace": NAMESPACE,
-                    "name": offered_name(name),
-                    "arguments": json.dumps(arguments, ensure_ascii=False),
-                }
-            case ToolResult(call_id, text, images=images):
-                output = [_input(Text(text)), *map(_input, images)] if images else text
-                yield {"type": "function_call_output", "call_id": _safe(call_id), "output": output}
+def _dynamic_call(call: ToolCall) -> JsonObject:
+    arguments = _renamed(call.arguments, "command", "cmd") if call.name == "bash" else call.arguments
+    return {
+        "type": "function_call",
+        "namespace": NAMESPACE,
+        "name": offered_name(call.name),
+        "arguments": json.dumps(arguments, ensure_ascii=False),
+    }
 
 
 def _input(part: Text | Image) -> JsonObject:
@@ -124,7 +133,7 @@ def _url(image: Image) -> str:
     return f"data:{image.media_type};base64,{image.data}"
 
 
-def _safe(name: str) -> str:
+def safe(name: str) -> str:
     """A name or id that the Responses API accepts: the same each time, and distinct for distinct ones."""
     if _SAFE.fullmatch(name):
         return name

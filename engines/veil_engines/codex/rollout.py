@@ -1,8 +1,8 @@
 """What only a thread's log file tells: the order of calls, those that Codex answered itself, and summaries.
 
 The app-server of Codex 0.169 may pass on the calls of one reply out of order, and says nothing of a call
-to an unknown tool, of arguments that are not JSON, or of a patch that does not fit its file. Nothing runs
-on the word of this file, and a run works without it.
+to an unknown tool, of arguments that are not JSON, or of a patch that does not fit its file. A run works
+without this file.
 """
 
 import json
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from veil.core.messages import JsonObject, ToolCall, ToolResult
 from veil_engines.codex import items
+from veil_engines.codex.transcript import summary_text
 
 _OWN_CONTEXT = "# AGENTS.md instructions"
 
@@ -111,5 +112,4 @@ def _summary(payload: Any) -> ThreadSummary:
         if item.get("role") not in ("developer", "system")
         and not any(part.get("text", "").startswith(_OWN_CONTEXT) for part in item.get("content") or ())
     ]
-    # The first line tells Codex's model what the rest is.
-    return ThreadSummary(payload.get("message", "").partition("\n")[2].strip(), kept)
+    return ThreadSummary(summary_text(payload.get("message", "")), kept)

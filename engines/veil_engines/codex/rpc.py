@@ -15,7 +15,7 @@ from veil.process.stdio import Tail
 from veil_engines.child import decode, lines
 
 
-class RequestRefused(EngineError):
+class RpcRefused(EngineError):
     """The app-server answered a request with an error. It is still running."""
 
     def __init__(self, method: str, error: object) -> None:
@@ -35,15 +35,15 @@ class AppServerConnection:
         self._writing = anyio.Lock(fast_acquire=True)
         self._failure = "Codex was stopped."
         self.alive = True
+        self.stderr = Tail()
 
     async def listen(self) -> None:
         """Read the child's output until it ends. It raises nothing: those who wait get the failure."""
         assert self._process.stdout
         assert self._process.stderr
-        tail = Tail()
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(tail.follow, self._process.stderr)
+                tasks.start_soon(self.stderr.follow, self._process.stderr)
                 try:
                     async for line in lines(self._process.stdout):
                         self._route(line)
@@ -53,7 +53,7 @@ class AppServerConnection:
                     with anyio.move_on_after(1):
                         await self._process.wait()
                     status = self._process.returncode
-                    self._failure = f"Codex ended unexpectedly (exit status {status}). {tail}".strip()
+                    self._failure = f"Codex ended unexpectedly (exit status {status}). {self.stderr}".strip()
                 tasks.cancel_scope.cancel()
         finally:
             self.alive = False
@@ -65,7 +65,7 @@ class AppServerConnection:
         self._inbox.close()
 
     async def request(self, method: str, **params: Any) -> JsonObject:
-        """Raises `Refused` if the answer is an error."""
+        """Raises `RpcRefused` if the answer is an error."""
         number = next(self._ids)
         answered = self._waiting[number] = anyio.Event()
         try:
@@ -78,12 +78,8 @@ class AppServerConnection:
         if reply is None:
             raise EngineError("crashed", self._failure)
         if not isinstance(result := reply.get("result"), dict):
-            raise RequestRefused(method, reply.get("error"))
+            raise RpcRefused(method, reply.get("error"))
         return result
-
-    async def post(self, method: str, **params: Any) -> None:
-        """Make a request whose outcome does not matter."""
-        await self.send(id=next(self._ids), method=method, params=params)
 
     async def refuse(self, request: Any) -> None:
         """Answer a request of the app-server's with an error."""

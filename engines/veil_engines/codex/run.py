@@ -19,11 +19,14 @@ from veil_engines.codex.account import CodexAccount
 from veil_engines.codex.calls import CodexCalls
 from veil_engines.codex.notifications import NotificationReader
 from veil_engines.codex.rollout import Rollout
-from veil_engines.codex.rpc import RequestRefused
+from veil_engines.codex.rpc import RpcRefused
 from veil_engines.codex.server import AppServer
 
 _MOST_TOOLLESS_STEPS = 3
 """A thread with no tools and no log gives no sign of a call, so nothing else would end such a loop."""
+
+_DROPPING = "removing oldest history item"
+"""How Codex goes on when its request for a summary is too long. Up to 0.177 it says so only on stderr."""
 
 
 @dataclass(slots=True)
@@ -78,14 +81,15 @@ class CodexRun:
                 "turn/start", input=[], effort=brief.effort, outputSchema=brief.output_schema
             )
             self._measure(before)
+            if step.spoke and (step.ended or {}).get("status") != "failed":
+                await self._emit(*self._thread.accepted())
             if not self._goes_on(step):
                 return await self._conclude(step)
             if step.spoke:
                 await self._between_steps()
             elif compacted:
-                raise EngineError(
-                    "overflow", "The conversation is too long for Codex even after a compaction."
-                )
+                message = "The conversation is too long for Codex even after a compaction."
+                raise EngineError("overflow", message, context_window=self._thread.window)
             if compacted := step.stopped_by == "preCompact":
                 await self._compact()
 
@@ -127,6 +131,7 @@ class CodexRun:
         if (compaction.ended or {}).get("status") != "completed":
             await self._conclude(compaction)
             raise EngineError("overflow", "Codex's model did not finish its summary of the conversation.")
+        await self._emit(*self._thread.accepted())
         summary = self._rollout.take_summary()
         through = max(message.seq for message in self._turn.history())
         self._thread.compacted(summary.items if summary else [], through)
@@ -210,23 +215,29 @@ class CodexRun:
                 await self._calls.patched(item_id, item.get("status") == "completed")
             case "item/started", {"item": {"type": "reasoning" | "agentMessage"} as item}:
                 current.spoke = True
+                self._thread.sealed |= item["type"] == "reasoning"
                 # Codex answers some calls without asking, so this may be the last chance.
                 if self._thread.log and item.get("phase") != "final_answer":
                     await self._brake()
             case "account/rateLimits/updated", _:  # a step's last word
-                current.spoke = True
-                if self._rollout.ends_in_result():
-                    await self._brake()
-                await self._calls.store_turned_down()
-                if not self._brief.tools and self._reader.steps > _MOST_TOOLLESS_STEPS:
-                    raise EngineError("rejected", "The model kept calling tools where it has none.")
+                await self._replied()
+
+    async def _replied(self) -> None:
+        if _DROPPING in str(self._rpc.stderr):
+            raise EngineError("overflow", "The conversation is too long for Codex to summarise all of it.")
+        self._current.spoke = True
+        if self._rollout.ends_in_result():
+            await self._brake()
+        await self._calls.store_turned_down()
+        if not self._brief.tools and self._reader.steps > _MOST_TOOLLESS_STEPS:
+            raise EngineError("rejected", "The model kept calling tools where it has none.")
 
     async def _brake(self) -> None:
         current, message = self._current, {"type": "text", "text": "Go on."}
         async with self._braking:
             if current.braked:
                 return
-            with suppress(RequestRefused):  # the turn is over
+            with suppress(RpcRefused):  # the turn is over
                 await self._rpc.request(
                     "turn/steer", threadId=self._thread.id, expectedTurnId=current.id, input=[message]
                 )

@@ -2,19 +2,23 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import anyio
+
 from veil.core.engine import Binding, Brief, Turn
 from veil.core.errors import EngineError
 from veil.core.events import Bound
 from veil.core.fitting import tokens
-from veil.core.messages import JsonObject, Message, user_message
-from veil_engines.codex import items, lockdown
+from veil.core.messages import JsonObject, Message, Notice, user_message
+from veil_engines.codex import items, lockdown, logfile, sessions
 from veil_engines.codex.notifications import NO_TOKENS, Totals
-from veil_engines.codex.rpc import RequestRefused
+from veil_engines.codex.repairs import ThreadRepair, without_images
+from veil_engines.codex.rpc import RpcRefused
 from veil_engines.codex.server import AppServer
 
 
@@ -37,55 +41,97 @@ class CodexThread:
     """The first Codex turn since the last checkpoint."""
     entries: list[JsonObject] = field(default_factory=list)
     """For the journal, at the next checkpoint."""
+    sealed: bool = False
+    """It holds reasoning or a summary in encrypted form, which another account or server may refuse."""
+    images_from: int = 0
+    trial: ThreadRepair | None = None
+    """The repair that it was built with, until the provider has accepted a request."""
 
     def checkpoint(self, totals: Totals, *, going_on: bool) -> Bound:
         """A Codex turn that is cut short may add to the thread and not to the store, hence `going_on`."""
         self.totals, self.open_turn = totals, None
         entries, self.entries = tuple(self.entries), []
-        state = {"fingerprint": self.fingerprint, "totals": list(totals), "size": self.size}
-        return Bound(self.id, state | {"going_on": going_on}, entries)
+        state = {
+            "fingerprint": "" if self.trial else self.fingerprint,  # a repair that is in vain is not kept
+            "totals": list(totals),
+            "size": self.size,
+            "sealed": self.sealed,
+            "images_from": self.images_from,
+            "position": logfile.end(self.log) if self.log else "",
+            "going_on": going_on,
+        }
+        return Bound(self.id, state, entries)
+
+    def accepted(self) -> list[Notice]:
+        """The provider has taken a request. Gives the word on the repair that made it do so."""
+        trial, self.trial = self.trial, None
+        self.images_from = max(self.images_from, trial.images_from if trial else 0)
+        return [trial.notice] if trial else []
 
     def compacted(self, kept: list[JsonObject], through: int) -> None:
         """`kept` now stands for the messages up to `through`. The journal keeps it for a later thread."""
         self.size = self.frame + _estimate(kept)
+        self.sealed = any("encrypted_content" in item for item in kept)
         self.entries = [{"items": kept, "through": through}] if kept else []
 
     def check_fit(self, more: int = 0) -> None:
         """Given too much, Codex would drop the oldest part without a word."""
         if (size := self.size + more) > self.window:
-            raise EngineError(
-                "overflow", f"The conversation has about {size:,} tokens, and Codex takes {self.window:,}."
-            )
+            message = f"The conversation has about {size:,} tokens, and Codex takes {self.window:,}."
+            raise EngineError("overflow", message, context_window=self.window)
 
 
 async def prepare(
-    server: AppServer, loaded: CodexThread | None, turn: Turn, brief: Brief, cwd: Path
+    server: AppServer,
+    loaded: CodexThread | None,
+    turn: Turn,
+    brief: Brief,
+    cwd: Path,
+    repair: ThreadRepair | None = None,
 ) -> CodexThread:
     """A thread that holds the whole conversation and is ready for `turn/start`."""
-    fingerprint = _fingerprint(server, brief, cwd)
-    binding, history = turn.binding, turn.history()
-    # If the history begins after the checkpoint, it begins with a summary of all that the thread holds.
-    if binding and binding.state.get("fingerprint") == fingerprint and history[0].seq <= binding.seen_seq:
-        with suppress(RequestRefused):  # Codex has lost it, or another process holds it
-            clean = binding.clean and not binding.state["going_on"]
-            thread = loaded if loaded and loaded.id == binding.external_id else None
-            if thread is None and clean:
-                thread = await _open(server, brief, cwd, binding)
-            if thread is not None and (clean or await _roll_back(server, thread)):
-                thread.size, unseen = binding.state["size"], turn.unseen()
-                thread.check_fit(tokens(unseen))
-                await inject(server, thread, unseen)
+    binding = turn.binding
+    if not repair:
+        with suppress(RpcRefused):  # Codex has lost it, or another process holds it
+            if thread := await _continued(server, loaded, turn, brief, cwd):
                 return thread
     thread = await _open(server, brief, cwd, None)
+    thread.trial, thread.images_from = repair, binding.state.get("images_from", 0) if binding else 0
+    history = without_images(turn.history(), max(thread.images_from, repair.images_from if repair else 0))
     kept: list[JsonObject] = []
     match await turn.journal() if binding else ():
         case [*_, {"items": list(summary), "through": int(through)}] if through >= history[0].seq:
-            kept, history = summary, [message for message in history if message.seq > through]
-            thread.compacted(kept, through)
+            if not (repair and re.search('"(encrypted_content|input_image)"', json.dumps(summary))):
+                kept, history = summary, [message for message in history if message.seq > through]
+                thread.compacted(kept, through)
     thread.check_fit(tokens(history))
     await inject(server, thread, history, kept)
-    for thread_id in {made_by_veil(binding), loaded and loaded.id} - {None}:
-        await server.rpc.post("thread/delete", threadId=thread_id)
+    for thread_id in filter(None, {made_by_veil(binding), loaded.id if loaded else None}):
+        await sessions.delete(server.rpc, thread_id)
+    return thread
+
+
+async def _continued(
+    server: AppServer, loaded: CodexThread | None, turn: Turn, brief: Brief, cwd: Path
+) -> CodexThread | None:
+    """The bound thread with what it has missed, if it can go on."""
+    binding = turn.binding
+    if binding is None or binding.state.get("fingerprint") != _fingerprint(server, brief, cwd):
+        return None
+    if turn.history()[0].seq > binding.seen_seq:  # it begins with a summary of all that the thread holds
+        return None
+    state, thread = binding.state, loaded if loaded and loaded.id == binding.external_id else None
+    clean = binding.clean and not state["going_on"]
+    if thread is None and clean:
+        if await anyio.to_thread.run_sync(sessions.typed_since, state.get("position", ""), ""):
+            return None  # it is the user's now
+        thread = await _open(server, brief, cwd, binding)
+    if thread is None or not (clean or await _roll_back(server, thread)):
+        return None
+    thread.size, unseen = state["size"], turn.unseen()
+    thread.sealed, thread.images_from = state.get("sealed", True), state.get("images_from", 0)
+    thread.check_fit(tokens(unseen))
+    await inject(server, thread, unseen)
     return thread
 
 
@@ -140,7 +186,7 @@ async def _open(server: AppServer, brief: Brief, cwd: Path, binding: Binding | N
             totals = tuple(binding.state["totals"]) if binding else NO_TOKENS
             fingerprint = _fingerprint(server, brief, cwd)
             return CodexThread(thread_id, model, fingerprint, _log(thread), window, frame, frame, totals)
-    raise RequestRefused("to open a thread", "its answer names none")
+    raise RpcRefused("to open a thread", "its answer names none")
 
 
 async def _roll_back(server: AppServer, thread: CodexThread) -> bool:
