@@ -6,6 +6,7 @@ import shutil
 
 import PIL.Image
 
+from tests.codex.conftest import app_servers
 from tests.support import configure
 from veil.app import open_runtime
 from veil.core.messages import Image, Notice
@@ -29,25 +30,32 @@ def warnings(events):
     return [event.text for event in events if isinstance(event, Notice) and event.kind == "warning"]
 
 
-async def test_its_summary_outlives_a_retry_a_hand_over_and_a_lost_thread(model, project, home):
+async def test_its_summary_outlives_a_retry_a_crash_a_hand_over_and_a_lost_thread(model, project, home):
+    def kill(seen):
+        (server,) = app_servers()
+        server.kill()
+        return "Never heard."
+
     model.reply = script(
         [step("one"), FULL],
         ["The gist of it", SMALL],
         ["Half", Fail.cut()],
         [step("two"), SMALL],
-        Fail.usage_limit(),
+        kill,
+        "Restarted.",
         "Back.",
     )
     with ScriptedModel(script(step("three"), "Finished.")) as other:
         configure(providers={"codex": model.provider("codex-cli", max_retries=1), "other": other.provider()})
         async with open_runtime() as runtime, runtime.session() as session:
             assert (await session.run("Work")).output == "Finished."
+            assert (await session.run("More", TurnOptions(provider="codex"))).output == "Restarted."
         shutil.rmtree(home / ".codex/sessions")
         async with open_runtime() as runtime, runtime.session(session.id) as session:
             assert (await session.run("Again", TurnOptions(provider="codex"))).output == "Back."
-    cut, retried, _, back = model.requests[2:]
-    assert len({seen.body["prompt_cache_key"] for seen in (cut, retried, back)}) == 3
-    for seen in retried, back:
+    cut, retried, _, restarted, back = model.requests[2:]
+    assert len({seen.body["prompt_cache_key"] for seen in (cut, retried, restarted, back)}) == 4
+    for seen in retried, restarted, back:
         assert str(seen.body).count("The gist of it") == 1
         assert "result-of-one" not in str(seen.results)
     assert [result.strip() for result in back.results] == ["result-of-two", "result-of-three"]

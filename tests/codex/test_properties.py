@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from veil.core.errors import EngineError
-from veil.core.events import Said, TextDelta, Used
+from veil.core.events import QuotaReported, Said, TextDelta, Used
 from veil.core.history import History, Reader
 from veil.core.messages import Image, Message, Notice, Reasoning, Text, ToolCall, ToolResult
+from veil.core.usage import Quota
 from veil.testing import Seen, responses
 from veil.testing.seen import check_pairs
 from veil_engines.codex import failures, items, patches, rpc
@@ -185,3 +186,12 @@ def test_a_gateways_own_words_for_an_overflow_are_understood():
     body = json.dumps({"error": {"message": "This is over the maximum allowed input length of 32768 tokens"}})
     error = failures.outcome({"message": body, "codexErrorInfo": "other"}, None)
     assert (error.kind, error.context_window) == ("overflow", 32_768)
+
+
+def test_a_plans_windows_are_reported_under_their_names():
+    windows = {
+        "primary": {"usedPercent": 42, "windowDurationMins": 300, "resetsAt": 2_000_000_000},
+        "secondary": {"usedPercent": 7.5, "windowDurationMins": 10_080, "resetsAt": None},
+    }
+    events = new_reader().read("account/rateLimits/updated", {"rateLimits": {"limitId": "codex", **windows}})
+    assert events == [QuotaReported((Quota("five_hour", 42, 2_000_000_000), Quota("seven_day", 7.5, None)))]
