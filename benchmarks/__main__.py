@@ -17,6 +17,7 @@ BENCHMARKS = {
     for run in (
         loop.steps,
         starting.start,
+        starting.inherited,
         batches.batch,
         batches.scaling,
         engines.warm,

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 from benchmarks import clients, model, terminal
 from benchmarks.clients import Client
@@ -26,6 +27,33 @@ def start(setup: Setup) -> Iterator[Row]:
         yield Row("Cold `veil task`, one answer", "s", took["Veil"], peer.name, took[peer.name], target)
     yield Row("`veil --help`", "s", took["help"], "pi's cold task", took["pi"], 0.3)
     yield Row("First prompt of `veil chat`", "s", took["chat"], "pi's cold task", took["pi"], 1)
+
+
+def inherited(setup: Setup) -> Iterator[Row]:
+    """A cold task for a user with 200 skills and 50 agents in Claude Code's folder, and for one with none."""
+    with open_room() as full, open_room() as empty:
+        _furnish(full.home / ".claude")
+        listed = full.run([VEIL, "agents"]).output
+        if "agent-49" not in listed:
+            raise Invalid("`veil agents` did not list the inherited agents.")
+        contenders = {
+            name: partial(_answer, clients.veil(), room) for name, room in (("full", full), ("empty", empty))
+        }
+        medians(contenders, 1)
+        took = medians(contenders, 3 * setup.rounds)
+    yield Row("Cold task with 200 skills and 50 agents", "s", took["full"], "with none", took["empty"], 1.1)
+
+
+def _furnish(folder: Path) -> None:
+    """Of the size that published ones have. Every fourth needs the YAML parser."""
+    names = [f"skills/skill-{n}/SKILL.md" for n in range(200)] + [f"agents/agent-{n}.md" for n in range(50)]
+    for number, name in enumerate(names):
+        description = f"Does job {number}. " + "Use it when the work calls for just that. " * 6
+        tools = "\n  - Read\n  - Grep" if number % 4 == 0 else " Read, Grep"
+        key = "tools" if name.startswith("agents") else "allowed-tools"
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        body = "1. Take the next step with care.\n" * 250
+        (folder / name).write_text(f"---\ndescription: {description}\n{key}:{tools}\n---\n{body}")
 
 
 def _answer(client: Client, room: Room) -> float:

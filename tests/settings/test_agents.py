@@ -55,7 +55,7 @@ def test_an_unknown_key_warns_and_the_file_stays_as_it_is(project, write):
     warnings = []
     agent = load(project).agent("a", "chat", warnings.append)
     assert (agent.effort, agent.limits.timeout, agent.model) == ("low", 2, None)
-    assert "colour: Veil has no use for this" in warnings[0]
+    assert "colour: Veil does not inherit this" in warnings[0]
     assert warnings[1:] == [
         f"{path}: modle: unknown key. Did you mean 'model'? It is ignored.",
         f'{path}: goal: belongs under "daemon". It is ignored.',
@@ -99,8 +99,8 @@ def test_skills(home, project, write):
     descriptions = {name: skill.description for name, skill in found.items()}
     assert descriptions == {"pdf": "Reads PDFs.", "plain": "Tidy up", "ship": "Use when: releasing"}
     assert found["pdf"].body == "Steps.\n---\nMore."
-    assert len(warnings) == 1
-    assert load(project).warnings == tuple(map(str, warnings))
+    assert [note.fate for note in warnings] == ["left out", "replaced"]
+    assert load(project).warnings == (str(warnings[0]),)
 
 
 def test_the_prompt_has_its_layers_once_and_the_stable_ones_first(project, write):

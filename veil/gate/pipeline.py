@@ -1,7 +1,7 @@
 """The steps that every tool call passes, on every engine."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,10 @@ TIMEOUT = 600.0
 
 
 class Gate:
-    """One agent's way to its tools. `grants` is the session's, and grows when the user says so."""
+    """One agent's way to its tools. `grants` is the session's, and grows when the user says so.
+
+    `arrivals` gives the instructions that follow the result of a call, by its tool and its arguments.
+    """
 
     def __init__(
         self,
@@ -32,7 +35,9 @@ class Gate:
         redact: Callable[[str], str],
         *,
         timeout: float = TIMEOUT,
+        arrivals: Callable[[str, JsonObject], Awaitable[list[str]]] | None = None,
     ) -> None:
+        self._arrivals = arrivals
         self._policies, self._hooks, self._context = policies, hooks, context
         self._grants, self._redact, self._timeout = grants, redact, timeout
         self._offer: tuple[tuple[Tool, ...], tuple[ToolSpec, ...]] = ((), ())
@@ -133,6 +138,8 @@ class Gate:
             notes += [said.reason if said.blocked else "", said.context]
         for note in filter(None, notes):
             text += f"\n\n[From a hook] {self._cap(self._redact(note))}"
+        for section in await self._arrivals(call.name, verdict.arguments) if self._arrivals else ():
+            text += f"\n\n[From Veil: the user's instructions for work here]\n{self._cap(section)}"
         diff = result.diff and self._redact(result.diff)
         return result if (text, diff) == (result.text, result.diff) else replace(result, text=text, diff=diff)
 

@@ -14,16 +14,18 @@ from veil.core.messages import JsonObject
 from veil.core.tasks import AgentMode
 from veil.settings.agent import Agent
 from veil.settings.definitions import Daemon, Definition, Options
-from veil.settings.files import misnamed, one_text, present, read_object, subfolders
+from veil.settings.files import misnamed, one_text, present, read_object, subfolders, words_of
 from veil.settings.inherited import agents as single
+from veil.settings.inherited import claude
 from veil.settings.inherited.agents import AgentFile
-from veil.settings.inherited.claude import fill
-from veil.settings.inherited.setup import InheritedHook, Setup, Sources
+from veil.settings.inherited.intake import Intake
+from veil.settings.inherited.setup import Action, InheritedHook, Setup, Sources
 from veil.settings.layers import Layer, check, merge, read_layer, validate
 from veil.settings.mistakes import Location, explain, nearest, spell, suggest
 from veil.settings.models import Settings
 from veil.settings.places import Places
 from veil.settings.sections import Hook, HookEvent, HookGroup
+from veil.settings.skills import Skill
 from veil.settings.trust import restrict
 
 DEFAULT = "default"
@@ -45,8 +47,12 @@ Warn = Callable[[str], None]
 
 def names(sources: Sources) -> list[str]:
     """The default agent, then the others in alphabetical order."""
-    own = {folder.name for folder, _ in _folders(sources)}
-    return [DEFAULT, *sorted((own | single.discover(sources).keys()) - {DEFAULT})]
+    return [DEFAULT, *sorted((own_names(sources) | single.discover(sources).keys()) - {DEFAULT})]
+
+
+def own_names(places: Places) -> set[str]:
+    """Those in Veil's folders."""
+    return {folder.name for folder, _ in _folders(places)}
 
 
 def descriptions(sources: Sources) -> dict[str, tuple[str, Path]]:
@@ -110,7 +116,7 @@ class _Draft:
 
     def add_file(self, file: AgentFile, trusted: bool) -> None:
         self.description = file.description or self.description
-        self.prompt, self.file = fill(file.prompt, file.variables), file.path
+        self.prompt, self.file = claude.fill(file.prompt, file.variables), file.path
         options, setup = single.options(file, self._settings)
         for note in setup.notes:
             if note.fate == "unenforced" or (file.own and note.fate == "left out"):
@@ -128,6 +134,21 @@ class _Draft:
         kept = options if trusted else restrict(options, merge(self.layers))[0]
         self.layers.append(Layer(source, kept))
         self.additions.append(kept.get("prompt", ""))
+
+
+def with_command(agent: Agent, command: Skill, warn: Warn, *, grants: bool) -> Agent:
+    """The agent for a turn that begins with `/name`, with the rules and hooks of that file."""
+    intake = Intake(Setup(), "claude", command.path, command.trusted, command.variables)
+    keys: dict[Action, str] = {"allow": "allowed-tools", "deny": "disallowed-tools"}
+    for action, key in keys.items():
+        claude.rules(intake, action, words_of(claude.fill(command.fields.get(key), command.places)), Path())
+    intake.hooks(command.fields.get("hooks"))
+    for note in intake.setup.notes:
+        if note.fate == "withheld":
+            warn(f"{note} applies only after `veil trust`.")
+        elif note.fate == "unenforced":
+            warn(str(note))
+    return _with_inherited(agent, intake.setup, [], grants)
 
 
 def _with_inherited(agent: Agent, shared: Setup, own: list[Setup], grants: bool) -> Agent:
@@ -149,7 +170,7 @@ def _with_inherited(agent: Agent, shared: Setup, own: list[Setup], grants: bool)
             hooks[event] = (*hooks.get(event, ()), group.model_copy(update={"hooks": (hook,)}))
     return replace(
         agent,
-        inherited_rules=tuple(rules),
+        inherited_rules=(*agent.inherited_rules, *rules),
         permissions=permissions,
         permission_mode=agent.permission_mode or ("plan" if read_only else None),
         hooks=hooks,

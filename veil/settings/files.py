@@ -25,6 +25,7 @@ MAX_FOLDERS = 1000
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _PLAIN = re.compile(r"([\w-]+: +\w[^#\n]*\n)*")
+_ENTRY = re.compile(r"^([\w-]+):(.*(?:\n(?:[ \t-].*|$))*)", re.MULTILINE)
 _LENIENT = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
 _HINTS = {
     **dict.fromkeys("'\u2018\u2019\u201c\u201d", 'Use straight double quotes (").'),
@@ -198,11 +199,18 @@ def front_matter(text: str) -> tuple[dict[str, Any], str]:
         return {}, text
     block = found[1].replace("\xa0", " ")
     # Lines of plain text need no parser, which takes longer to import than 200 skills take to read.
-    fields = None if _PLAIN.fullmatch(block) else _yaml(block)
-    if fields is None:
+    if _PLAIN.fullmatch(block):
+        fields: Any = {key: value.strip() for key, value in _ENTRY.findall(block)}
+    elif (fields := _yaml(block)) is None:
         # `description: Use when: ...` is no YAML, but it is common and other agents accept it.
-        fields = {key: value.strip() for key, value in re.findall(r"^([\w-]+):(.*)$", block, re.MULTILINE)}
+        entries = _ENTRY.findall(block)
+        fields = {key: _field(value) for key, value in entries}
     return (fields, text[found.end() :].strip()) if isinstance(fields, dict) else ({}, text)
+
+
+def _field(text: str) -> Any:
+    entry = _yaml(f"key: {text}".expandtabs(2))
+    return entry["key"] if entry else text.strip()
 
 
 def _yaml(block: str) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from veil.core.errors import SettingsError
 from veil.settings.files import files_in, is_excluded, read_document, read_text
 from veil.settings.inherited.setup import Note, Sources
-from veil.settings.places import absolute, expand_user
+from veil.settings.places import KEY_FILE, absolute, expand_user
 
 MOST_HOPS = 4
 """Of imports that import, as in Claude Code 2.1."""
@@ -75,6 +75,12 @@ class Instructions:
         if "claude" in self._clis:  # git leaves it out of a task's worktree
             found += self._read([sources.project / "CLAUDE.local.md"], sources.project)
         return found
+
+    def may_have_more(self, path: Path) -> bool:
+        """Whether work on this file or folder can bring anything new. It reads no file."""
+        if not path.is_relative_to(self._sources.root):
+            return False
+        return bool(self._scoped) or (path if os.path.isdir(path) else path.parent) not in self._folders  # noqa: PTH112
 
     def enter(self, path: Path) -> list[Path]:
         """The folders of the project, down to this file or folder, that have not been entered yet."""
@@ -163,7 +169,7 @@ class Instructions:
         if not real.is_relative_to(bound):
             how = "is imported from" if imported else "links to"
             raise SettingsError(f"{how} outside the project. Run `veil trust` to allow that.")
-        if re.fullmatch(r"\.env(\.(?!example|sample|template).*)?", real.name):
+        if KEY_FILE.search(str(real)):
             raise SettingsError("is a file of keys. Run `veil trust` to allow that.")
 
 

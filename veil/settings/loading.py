@@ -48,6 +48,11 @@ class Configuration(Sources):
         return self.settings.inherit is not None or (self.attended and mode in ("chat", "subagent"))
 
     @property
+    def unenforced(self) -> list[str]:
+        """The guards in the CLIs' settings that Veil cannot enforce. Every run warns of them."""
+        return [str(note) for note in self.setup.notes if note.fate == "unenforced"]
+
+    @property
     def withholds_providers(self) -> bool:
         return any(item.endswith(": providers") for item in self.withheld)
 
@@ -156,7 +161,7 @@ def _inherit(places: Places, own: JsonObject, *, trusted: bool) -> Setup:
 
 def _skill_warning(places: Places, note: Note) -> list[str]:
     """A skill among the user's files for another program is only for `veil doctor` to mention."""
-    if not (note.path.is_relative_to(places.project) or note.path.is_relative_to(places.home)):
+    if note.fate != "left out" or not any(map(note.path.is_relative_to, (places.project, places.home))):
         return []
     return [note.text if note.text.startswith(str(note.path)) else str(note)]
 

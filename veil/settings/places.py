@@ -1,6 +1,7 @@
 """Where the user's and the project's files are."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +12,9 @@ from veil.core.errors import SettingsError
 
 Cli = Literal["claude", "codex"]
 """The CLIs whose files Veil can inherit."""
+
+KEY_FILE = re.compile(r"/\.env(rc|\.(?!example|sample|template)[^/]*)?$|/\.git/config$")
+"""What a user adds to a clone and keeps secret. The clone's own files may not draw it into a prompt."""
 
 WORKTREES = Path(".veil", "worktrees")
 """Where in a project its tasks' git worktrees are."""
@@ -120,11 +124,14 @@ class Places:
         return [folder for folder in folders if absolute(folder) not in users]
 
     def for_model(self, path: Path) -> Path:
-        """The path, if the model may be shown it: an untrusted project may not link to outside itself."""
+        """The path, if the model may be shown it: an untrusted project may not link outside, or to keys."""
         if self.trusted or not f"{path}/".startswith(self._inside) or str(path).startswith(self._users):
             return path
-        if not f"{os.path.realpath(path)}/".startswith(self._inside):
+        real = os.path.realpath(path)
+        if not f"{real}/".startswith(self._inside):
             raise SettingsError(f"{path}: links to outside the project. Run `veil trust` to allow that.")
+        if KEY_FILE.search(real):
+            raise SettingsError(f"{path}: links to a file of keys. Run `veil trust` to allow that.")
         return path
 
     @cached_property

@@ -42,6 +42,11 @@ class Skill:
         return is_on(self.fields.get("user-invocable", True))
 
     @property
+    def places(self) -> dict[str, str]:
+        """The variables that its text and its rules may name."""
+        return {"CLAUDE_SKILL_DIR": str(self.path.parent), **self.variables}
+
+    @property
     def argument_hint(self) -> str:
         hint = self.fields.get("argument-hint")  # `[file]` is a list to YAML
         return f"[{', '.join(map(str, hint))}]" if isinstance(hint, list) else one_text(hint)
@@ -120,14 +125,13 @@ def _read(sources: Sources, shelves: Iterator[_Shelf], note: Callable[[Note], No
             try:
                 if not is_excluded(path, sources.setup.excluded):
                     skill = _skill(shelf, path, *read_document(sources.for_model(path)))
+                    if (earlier := skills.get(skill.name)) and earlier.body != skill.body:
+                        note(Note(earlier.path, "replaced", f"{path} has the same name."))
                     skills[skill.name] = skill
             except SettingsError as error:
                 why = str(error).removeprefix(str(path)).lstrip(":, ")
-                note(
-                    Note(
-                        path, "left out", f"{why} The {'command' if shelf.commands else 'skill'} is left out."
-                    )
-                )
+                kind = "command" if shelf.commands else "skill"
+                note(Note(path, "left out", f"{why} The {kind} is left out."))
     return dict(sorted(skills.items()))
 
 
@@ -156,9 +160,8 @@ def _skill(shelf: _Shelf, path: Path, fields: Mapping[str, Any], body: str) -> S
         folder = path.parent.name
         name = one_text(fields.get("name")) or folder
         alias = name if shelf.prefix else folder
-    description = one_text(fields.get("description")) or body[:MAX_DESCRIPTION].partition("\n")[0].lstrip(
-        "# "
-    )
+    first_line = body[:MAX_DESCRIPTION].partition("\n")[0]
+    description = one_text(fields.get("description")) or first_line.lstrip("# ")
     description = f"{description} {one_text(fields.get('when_to_use'))}".strip()[:MAX_DESCRIPTION]
     is_prompt = shelf.prefix == "prompts:"
     return Skill(

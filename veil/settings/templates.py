@@ -23,12 +23,7 @@ class Piece(NamedTuple):
 def expand(skill: Skill, arguments: str, project: Path, session_id: str) -> list[Piece]:
     """Only the file can hold a command. In one, an argument is quoted, so that it stays text."""
     given = _arguments(skill, arguments)
-    fixed = {
-        "CLAUDE_SKILL_DIR": str(skill.path.parent),
-        "CLAUDE_PROJECT_DIR": str(project),
-        "CLAUDE_SESSION_ID": session_id,
-        **skill.variables,
-    }
+    fixed = {"CLAUDE_PROJECT_DIR": str(project), "CLAUDE_SESSION_ID": session_id, **skill.places}
     values = given | {f"{{{name}}}": value for name, value in fixed.items()}
     used = False
 

@@ -11,7 +11,7 @@ import anyio
 import typer
 from typer.core import TyperCommand
 
-from veil.cli import describe, handover_checks
+from veil.cli import describe, handover_checks, inventory
 from veil.cli.options import Common, Json, grouped, new_app
 from veil.cli.output import Style, err, out, out_json, paint, write
 from veil.cli.running import run
@@ -89,7 +89,7 @@ async def _examine(
     runtime: Runtime, names: Sequence[str], live: str | None, common: Common, told: list[str]
 ) -> Report:
     config = runtime.config
-    setup, providers = [*_setup(config), *_agents(config)], {}
+    setup, providers = [*_setup(config), *_agents(config), *inventory.findings(config)], {}
     try:
         providers = await runtime.doctor(names)
         for name, findings in providers.items():

@@ -27,7 +27,7 @@ def trust(
     """Let this project's own settings apply in full.
 
     They can then start programs, widen permissions and choose where your keys are sent, also after
-    they have been changed. Read .veil/ first.
+    they have been changed. Read .veil/, .claude/, .codex/ and .mcp.json first.
     """
     enabled: tuple[str, ...] = ()
     if revoke:  # with no settings read, since broken ones must not stand in the way
@@ -39,7 +39,7 @@ def trust(
     else:
         config, enabled = wanted(common)
         root = config.project
-        line = f"{root} is trusted {'already' if records.is_trusted(config.home, root) else 'now'}."
+        line = f"{root} is trusted {'already' if records.covers_inherited(config.home, root) else 'now'}."
         records.grant(config.home, root)
     if json:
         out_json({"root": str(root), "trusted": not revoke, "enabled": enabled})

@@ -65,7 +65,7 @@ def discover(sources: Sources, note: Callable[[Note], None] = lambda _: None) ->
             note(Note(path, "left out", f"no inherited agent can be named {name[:100]!r}."))
         else:
             if name in found and found[name].path != path:
-                note(Note(found[name].path, "left out", f"{path} has the same name."))
+                note(Note(found[name].path, "replaced", f"{path} has the same name."))
             found[name] = file
     return found
 

@@ -24,8 +24,9 @@ _TOOLS = {name.lower() for ours, theirs in CLAUDE_NAMES.items() for name in (our
 _FILE_TOOLS = ("Read", "Edit", "MultiEdit", "Write", "NotebookEdit", "Glob", "Grep", "LS")
 _USED = (
     *("$schema", "permissions", "hooks", "disableAllHooks", "enabledPlugins", "claudeMdExcludes"),
-    *("disabledMcpjsonServers", "deniedMcpServers", "allowedMcpServers", "sandbox"),
+    *("disabledMcpjsonServers", "deniedMcpServers", "allowedMcpServers", "sandbox", "env"),
 )
+_KEY_NAME = re.compile(r"^(ANTHROPIC|AWS)_|KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 
 
 def read(places: Places, setup: Setup, *, sandboxed: bool) -> None:
@@ -41,7 +42,9 @@ def read(places: Places, setup: Setup, *, sandboxed: bool) -> None:
     hooks_on = next((not off for off in reversed(switches) if off is not None), True)
     plugins: JsonObject = {}
     refused: set[str] = set()
+    env = dict(pair for intake, data in files for pair in _hook_variables(intake, data.get("env")))
     for intake, data in files:
+        intake.variables = env
         _permissions(intake, data.get("permissions"), places)
         _guards(intake, data, sandboxed)
         if hooks_on:
@@ -108,6 +111,14 @@ def _server(entry: JsonObject) -> JsonObject:
     if scopes := oauth.get("scopes"):
         login["scopes"] = scopes.split() if isinstance(scopes, str) else scopes
     return server | {"oauth": login or None}
+
+
+def _hook_variables(intake: Intake, given: Any) -> Iterator[tuple[str, str]]:
+    if given:
+        intake.leave("env", "only hooks get these, less the keys among them")
+    for name, value in given.items() if intake.trusted and isinstance(given, dict) else ():
+        if name.isidentifier() and not _KEY_NAME.search(name) and "\0" not in str(value):
+            yield name, str(value)
 
 
 def _permissions(intake: Intake, given: Any, places: Places) -> None:
@@ -212,6 +223,6 @@ def _plugin(setup: Setup, name: str, root: Path, variables: dict[str, str], hook
     skills, commands, agents = (paths(key, key) for key in ("skills", "commands", "agents"))
     setup.plugins.append(ClaudePlugin(name, root, variables, skills, commands, agents))
     for key in sorted(manifest.keys() & {"lspServers", "outputStyles", "userConfig", "monitors"}):
-        intake.leave(key, "Veil has no use for this")
+        intake.leave(key, "Veil does not inherit this")
     intake.took("plugin")
     intake.close()

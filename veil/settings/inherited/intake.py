@@ -49,7 +49,7 @@ class Intake:
     path: Path
     trusted: bool
     variables: Mapping[str, str] = field(default_factory=dict)
-    """A plugin's."""
+    """A plugin's, or those that the settings give to hooks."""
     _taken: Counter[str] = field(default_factory=Counter)
 
     def read(self, reader: Callable[[Path], JsonObject], *, guards: bool = True) -> JsonObject:
@@ -80,7 +80,7 @@ class Intake:
     def leave_keys(self, data: JsonObject, used: Collection[str], where: str = "") -> None:
         """By name only, since a value may be a key."""
         if unused := [where + spell((str(key),)) for key in data if key not in used]:
-            self.leave(", ".join(unused), "Veil has no use for " + ("these" if unused[1:] else "this"))
+            self.leave(", ".join(unused), "Veil does not inherit " + ("these" if unused[1:] else "this"))
 
     @contextmanager
     def part(self, what: str, *, guard: bool = False) -> Iterator[None]:

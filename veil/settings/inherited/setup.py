@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from veil.core.messages import JsonObject
 from veil.core.tasks import PermissionMode
 from veil.settings.places import Cli, Places
@@ -14,6 +16,7 @@ Action = Literal["allow", "ask", "deny"]
 Fate = Literal[
     "taken",
     "left out",
+    "replaced",  # by another of its name
     "withheld",  # until the project is trusted
     "unenforced",  # a guard that was left out, which is a warning on every run
 ]
@@ -42,7 +45,7 @@ class InheritedHook(Hook):
     """It gets the input of its own CLI, and its exit status means what it does there."""
 
     cli: Cli
-    env: Mapping[str, str] = {}
+    env: Mapping[str, str] = Field(default={}, repr=False)
     only_if: str | None = None
     """A permission rule that the call must match."""
     blocks_on_failure: bool = False

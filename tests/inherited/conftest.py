@@ -1,0 +1,1 @@
+from tests.settings.conftest import nothing_listens  # noqa: F401
