@@ -9,13 +9,12 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 from tests.inherited.planting import document, plant, plugin
-from veil.runtime.conversation import commands
 from veil.settings import templates
 from veil.settings.loading import load
 
 
 def pieces(prompt):
-    found = commands.find(load(Path()), prompt)
+    found = templates.find(load(Path()), prompt)
     return found and templates.expand(found.skill, found.arguments, Path.cwd(), "s1")
 
 

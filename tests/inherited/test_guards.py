@@ -107,6 +107,23 @@ async def test_a_hooks_allow_gives_an_unattended_run_no_rights(chain, project):
         assert (project / "made").exists() == made
 
 
+async def test_a_permission_request_hook_answers_in_the_users_place(chain, project):
+    def answering(rule, **decision):
+        command = f"echo '{json.dumps({'hookSpecificOutput': {'decision': decision}})}'"
+        return hook("PermissionRequest", command, "Bash", **{"if": rule})["PermissionRequest"]
+
+    groups = answering("Bash(touch *)", behavior="allow") + answering(
+        "Bash(mkdir *)", behavior="deny", message="No."
+    )
+    plant({USER: {"hooks": {"PermissionRequest": groups}} | rules(ask=["Bash(touch b)"])})
+    calls = [Call("bash", command=command) for command in ("touch a", "touch b", "mkdir c")]
+    (model,) = chain([*calls, "Done."], mode="default", inherit=["claude"])
+    async with open_runtime() as runtime, runtime.session() as session:
+        await session.run("Go.", TurnOptions())
+    assert [path.name for path in project.iterdir()] == ["a"]
+    assert model.requests[-1].results[2].endswith("No.")
+
+
 def test_veils_settings_win_and_deny_rules_add_up():
     theirs = rules(allow=["Bash(make *)"], deny=["Bash(git push *)"], defaultMode="acceptEdits")
     ours = rules(mode="default", allow=["bash(git *)"], deny=["bash(make clean)"])
@@ -204,7 +221,11 @@ def test_what_can_grant_or_run_is_protected(path, project):
         (USER, {"permissions": ["Bash"]}, "permissions is not enforced"),
         (USER, {"hooks": {"PreToolUse": [{"hooks": [{"type": "prompt"}]}]}}, "only hooks that are bash"),
         (USER, {"hooks": hook("PreToolUse", "true", "(")}, "no regular expression"),
-        (USER, {"hooks": hook("PermissionRequest", "true")}, "Veil has no such event"),
+        (
+            USER,
+            {"hooks": hook("UserPromptSubmit", "true", shell="powershell")},
+            "UserPromptSubmit hook is not",
+        ),
         (USER, {"sandbox": {"enabled": True}}, "sandbox is not enforced"),
         ("~/.codex/config.toml", "[hooks", "not valid TOML"),
         ("~/.codex/rules/a.rules", "for x in y:\n  prefix_rule(x)", "line 1 is not enforced"),

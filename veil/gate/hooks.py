@@ -27,7 +27,7 @@ from veil.settings.sections import Hook, HookEvent, HookGroup
 
 MOST_OUTPUT = 4 * 2**20
 """Bytes that a hook may print."""
-TOOL_EVENTS: tuple[HookEvent, ...] = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
+TOOL_EVENTS: tuple[HookEvent, ...] = ("PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure")
 _UNMATCHED_EVENTS = ("UserPromptSubmit", "Stop")
 _PRINTING_EVENTS = ("UserPromptSubmit", "SessionStart")
 
@@ -47,7 +47,7 @@ class Outcome:
     """The tool's arguments, if a hook rewrote them."""
 
 
-class _Specific(BaseModel):
+class _Fields(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
 
     permission_decision: Literal["allow", "ask", "deny"] | None = None
@@ -56,7 +56,18 @@ class _Specific(BaseModel):
     additional_context: str | None = None
 
 
-class _Answer(_Specific):
+class _Permission(_Fields):
+    """A PermissionRequest hook's answer."""
+
+    behavior: Literal["allow", "deny"]
+    message: str | None = None
+
+
+class _Specific(_Fields):
+    decision: _Permission | str | None = None
+
+
+class _Answer(_Fields):
     """The specific fields count at the top level too: a denial in the wrong place is still a denial."""
 
     proceed: bool = Field(True, alias="continue")
@@ -214,6 +225,11 @@ class Hooks:
         specific = answer.hook_specific_output or answer
         decisions = {answer.decision, answer.permission_decision, specific.permission_decision}
         reason = specific.permission_decision_reason or answer.reason or ""
+        # An `allow` that rewrites the call does not allow it as it stands.
+        given = specific.decision
+        if isinstance(given, _Permission) and (given.behavior == "deny" or given.updated_input is None):
+            decisions.add(given.behavior)
+            reason = given.message or reason
         if decisions & {"block", "deny"}:
             outcome.blocked, outcome.reason = True, reason or "A hook blocked this and gave no reason."
         elif "ask" in decisions:

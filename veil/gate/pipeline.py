@@ -172,6 +172,15 @@ class Gate:
         )
         if ruling.action == "allow" or (ruling.grants and (hook_allows or not missing)):
             return None
+        if "PermissionRequest" in self._hooks:
+            said = await self._hooks.fire(
+                "PermissionRequest", call.name, tool_input=call.arguments, tool_use_id=call.id
+            )
+            if said.blocked or said.halt:
+                return f"A hook blocked this call: {said.reason if said.blocked else said.halt}"
+            shared = all(policy.pre_hooks == self._policies[0].pre_hooks for policy in self._policies)
+            if said.permission == "allow" and ruling.grants and shared:
+                return None
         grant = ", ".join(missing) or None
         if (asker := self._context.asker) is None:
             remedy = (

@@ -53,7 +53,7 @@ class Policy:
         self._agent, self._settings_files = agent, tuple(settings_files)
         self._redact, self._private_web = Redactor(secrets), private_web
         self._logins = logins() | set(locate(str(logins_folder(home)), "/"))
-        self.pre_hooks = agent.hooks.get("PreToolUse", ())
+        self.pre_hooks = agent.hooks.get("PreToolUse", ()), agent.hooks.get("PermissionRequest", ())
         rules = agent.permissions
         self.allow = [Rule(text, self.root, self.cwd, restricts=False) for text in rules.allow]
         self._restrictions = [

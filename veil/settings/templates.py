@@ -1,4 +1,4 @@
-"""Filling a skill's or a command's text with its arguments, as Claude Code and Codex do."""
+"""Finding what `/name arguments` means, and filling in its text as Claude Code and Codex do."""
 
 import re
 import shlex
@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from veil.settings.files import words_of
-from veil.settings.skills import Skill
+from veil.settings.inherited.setup import Sources
+from veil.settings.skills import Skill, discover
 
+_INVOCATION = re.compile(r"/(\S{1,200})(?:\s+(.*))?", re.DOTALL)
 _SHELL = re.compile(r"^```![ \t]*\n(?P<block>(?s:.*?))\n```|(?<!\S)!`(?P<line>[^`\n]+)`", re.MULTILINE)
 _PLACEHOLDER = re.compile(r"\\?\$(\$|\{\w+\}|ARGUMENTS\[\d{1,3}\]|\w+)")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*+"|(?P<open>['"])""", re.DOTALL)
@@ -18,6 +20,25 @@ class Piece(NamedTuple):
     text: str
     is_command: bool = False
     """It is for the shell, and its output takes its place."""
+
+
+class Invocation(NamedTuple):
+    skill: Skill
+    arguments: str
+
+
+def split(prompt: str) -> tuple[str, str]:
+    """The name after a leading `/`, and the rest. Both are empty for any other prompt."""
+    written = _INVOCATION.fullmatch(prompt)
+    return (written[1], (written[2] or "").strip()) if written else ("", "")
+
+
+def find(sources: Sources, prompt: str) -> Invocation | None:
+    """None if the prompt is just text, as it is with an unknown name. Reads files if it starts with `/`."""
+    name, arguments = split(prompt)
+    known = [skill for skill in discover(sources).values() if skill.for_user] if name else []
+    found = [skill for skill in known if skill.name == name] or [s for s in known if s.alias == name]
+    return Invocation(found[0], arguments) if len(found) == 1 else None
 
 
 def expand(skill: Skill, arguments: str, project: Path, session_id: str) -> list[Piece]:
@@ -52,7 +73,7 @@ def expand(skill: Skill, arguments: str, project: Path, session_id: str) -> list
 
 def _arguments(skill: Skill, arguments: str) -> dict[str, str]:
     """By what follows the `$`. Claude Code counts from 0, and Codex from 1."""
-    words = _split(arguments)
+    words = _words(arguments)
     values = {"ARGUMENTS": arguments}
     if skill.codex_prompt:
         values |= {str(index): word for index, word in enumerate([*words, *[""] * 9][:9], 1)}
@@ -64,7 +85,7 @@ def _arguments(skill: Skill, arguments: str) -> dict[str, str]:
     return dict.fromkeys(names, "") | dict(zip(names, words, strict=False)) | values
 
 
-def _split(arguments: str) -> list[str]:
+def _words(arguments: str) -> list[str]:
     try:
         return shlex.split(arguments)
     except ValueError:  # as in "what's new"
@@ -81,4 +102,4 @@ def _for_the_shell(name: str, value: str, before: str) -> str:
             return value.replace("'", "'\\''")
         case '"':
             return re.sub(r'[\\"$`]', r"\\\g<0>", value)
-    return shlex.join(_split(value) if name == "ARGUMENTS" else [value])
+    return shlex.join(_words(value) if name == "ARGUMENTS" else [value])
