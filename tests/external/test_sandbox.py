@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.tools.calling import Caller, write
+from tests.tools.calling import Caller, toolbox, write
 from veil.core.errors import SettingsError
 from veil.core.tools import Confinement
 from veil.tools import sandbox
@@ -85,3 +85,18 @@ async def test_without_a_working_sandbox_nothing_runs(children, project, monkeyp
     Path("bwrap").chmod(0o755)
     assert "cannot start: no namespaces" in await call.error("bash", command="touch marker")
     assert not Path("marker").exists()
+
+
+async def test_a_sessions_commands_reach_its_server_and_nothing_outside(children, project):
+    write({"page": "served"})
+    with socket.create_server(("127.0.0.1", 0)) as theirs:
+        port = theirs.getsockname()[1]
+        async with toolbox(children) as box:
+            call = Caller(children, box, confinement=Confinement((project,), network=False))
+            await call("bash", command="sleep 0.5; python3 -m http.server -b 127.0.0.1 8000", background=True)
+            await call("process", id=1, until="Serving")
+            fetch = r"exec 3<>/dev/tcp/127.0.0.1/{} && printf 'GET /page HTTP/1.0\r\n\r\n' >&3 && cat <&3"
+            assert (await call("bash", command=fetch.format(8000))).endswith("served")
+            assert "refused" in await call.error("bash", command=fetch.format(port))
+            assert "Read-only" in await call.error("bash", command="touch /var/tmp/from-the-sandbox")
+            assert "background: true" in await call("bash", command="nohup sleep 600 &")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from veil.core.asking import Decision
-from veil.core.messages import ToolCall, ToolResult
+from veil.core.messages import Message, ToolCall, ToolResult
 from veil.core.redaction import Redactor
 from veil.core.tools import ToolContext
 from veil.gate.hooks import Hooks
@@ -15,9 +15,11 @@ from veil.gate.policy import Policy
 from veil.settings.agent import Agent
 from veil.settings.sections import HookGroup, Permissions, Sandbox, Web
 from veil.tools.builtin import TOOLS
+from veil.tools.processes import Processes
+from veil.tools.shell import shell_tools
 from veil.tools.web import web_tools
 
-BUILTIN = {tool.spec.name: tool for tool in (*TOOLS, *web_tools(Web()))}
+BUILTIN = {tool.spec.name: tool for tool in (*TOOLS, *shell_tools(Processes()), *web_tools(Web()))}
 
 
 def hook_groups(hooks):
@@ -52,6 +54,7 @@ class Bench:
 
     def __init__(self, policies, children, hooks, answers, secrets, tools, **options):
         self.asked, self.warnings, self.answers = [], [], answers
+        self.messages, self.saved = [], []
         self.tools = BUILTIN | {tool.spec.name: tool for tool in tools}
         context = ToolContext(
             cwd=Path.cwd(),
@@ -62,9 +65,13 @@ class Bench:
             children=children,
             environ=dict(os.environ),
             asker=None if answers is None else self,
+            messages=lambda: self.messages,
         )
         self.hooks = Hooks(hook_groups(hooks), context, policies[0].mode, self.warnings.append)
-        self.gate = Gate(policies, self.hooks, context, set(), Redactor(secrets), **options)
+        self.gate = Gate(policies, self.hooks, context, set(), Redactor(secrets), save=self.save, **options)
+
+    async def save(self, rules):
+        self.saved += rules
 
     async def approve(self, approval):
         self.asked.append(approval)
@@ -81,7 +88,9 @@ class Bench:
         self.verdict = await self.gate.authorize(call, tool)
         if not self.verdict.allowed:
             return ToolResult(call.id, self.verdict.reason, is_error=True)
-        return await self.gate.run(call, tool, self.verdict)
+        result = await self.gate.run(call, tool, self.verdict)
+        self.messages += [Message("assistant", (call,)), Message("tool", (result,))]
+        return result
 
 
 @pytest.fixture

@@ -23,11 +23,11 @@ def expect(policy, **wanted):
 def test_every_part_must_be_allowed(policy, project):
     (project / "sub").mkdir()
     expect(
-        policy(allow=["bash(git *)", "Bash(npm test:*)", "bash(ls)", "bash(find *)", "bash(make && ./run)"]),
+        policy(allow=["bash(git *)", "Bash(npm test:*)", "bash(id)", "bash(find *)", "bash(make && ./run)"]),
         allow=[
             "git",
             "  git   status  # why not",
-            "git status && git diff | git apply; ls\nnpm test -- -u",
+            "git status && git diff | git apply; id\nnpm test -- -u",
             "git commit -m 'a; rm x $(y)' -m \"b && c <(d) \\$(e) \\`f\\`\"",
             'git commit -m "$(git log -1)" $FLAGS ${A:-b} *.py',
             "git commit -F - <<'EOF'\nrm `x` $(y)\nEOF",
@@ -44,8 +44,8 @@ def test_every_part_must_be_allowed(policy, project):
         ask=[
             "",
             "gitk",
-            "ls -l",
-            "ls >/dev/null -l",
+            "id -u",
+            "id >/dev/null -u",
             "npm testx",
             "./git status",
             "'git /../x'",

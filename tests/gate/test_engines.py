@@ -124,7 +124,7 @@ async def test_approvals_and_questions_reach_the_user(engine, project):
     assert sorted(path.name for path in project.iterdir()) == ["b", "c", "d"]
     refused, granted, command, question = user.asked
     assert "+a" in refused.diff
-    assert (granted.grant, command.grant) == ("write_file(./**)", "bash(mkdir d)")
+    assert (granted.grant, command.grant) == ("write_file(./**)", "bash(mkdir *)")
     assert (question.text, question.options) == ("Which colour?", ("Red", "Blue"))
     assert "Call it b." in model.requests[1]
     assert "Teal." in model.requests[-1].results[-1]

@@ -59,16 +59,16 @@ async def test_approval_once_for_the_session_or_not_at_all(bench, project):
 
 async def test_a_grant_covers_only_what_it_names(bench):
     gate = bench(answers=["session", "deny", "deny", "deny"])
-    commands = ["git log -1 | cat", "git log --stat", "git status | cat", "git log > out", "cat -n"]
+    commands = ["git add a | id", "git add -u", "git commit | id", "git add > out", "id -u"]
     for command in commands:
         await gate.gate.authorize(ToolCall("c", "bash", {"command": command}), gate.tools["bash"])
-    grants = ["bash(git log *), bash(cat)", "bash(git status *)", "write_file(./**)", "bash(cat -n)"]
+    grants = ["bash(git add *), bash(id)", "bash(git commit *)", "write_file(./**)", "bash(id -u)"]
     assert [asked.grant for asked in gate.asked] == grants
 
 
 async def test_a_postponed_approval_ends_the_call(bench):
     with pytest.raises(Postponed):
-        await bench(answers=[Postponed(None)]).call("bash", command="true")
+        await bench(answers=[Postponed(None)]).call("bash", command="touch x")
 
 
 async def test_the_strictest_of_several_policies_wins(bench, policy, project):
@@ -116,7 +116,16 @@ def test_the_offer_keeps_native_twins_only_where_they_obey(bench, project):
     def own(**settings):
         return {name for name, spec in bench(**settings).offer().items() if not spec.replaceable}
 
-    files = {"read_file", "write_file", "edit_file", "delete_file", "list_dir", "glob", "grep"}
+    files = {
+        "read_file",
+        "write_file",
+        "edit_file",
+        "notebook_edit",
+        "delete_file",
+        "list_dir",
+        "glob",
+        "grep",
+    }
     assert own(secrets=[KEY]) == {"web_fetch"}
     assert own(private_web=True, deny=["bash(rm *)", "edit_file(a)"]) == set()
     assert own(private_web=True, deny=["web_fetch(example.com)", "grep(a)"]) == {"web_fetch", "grep"}
@@ -126,6 +135,8 @@ def test_the_offer_keeps_native_twins_only_where_they_obey(bench, project):
     offered = bench().offer().keys()
     assert offered - bench(deny=["Bash(*)", "Edit"]).offer().keys() == {
         "bash",
+        "process",
+        "notebook_edit",
         "write_file",
         "edit_file",
         "delete_file",

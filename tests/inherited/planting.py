@@ -7,8 +7,10 @@ from pathlib import Path
 from veil.gate.policy import Policy
 from veil.settings.loading import load
 from veil.tools.builtin import TOOLS
+from veil.tools.processes import Processes
+from veil.tools.shell import shell_tools
 
-SPECS = {tool.spec.name: tool.spec for tool in TOOLS}
+SPECS = {tool.spec.name: tool.spec for tool in (*TOOLS, *shell_tools(Processes()))}
 PLUGIN = "~/.claude/plugins/cache/market/kit/1.0.0"
 
 

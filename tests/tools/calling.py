@@ -10,12 +10,16 @@ from veil.core.messages import Message, ToolCall, ToolResult
 from veil.core.tools import Output, ToolContext
 from veil.settings.loading import load
 from veil.tools.builtin import TOOLS
+from veil.tools.processes import Processes
+from veil.tools.shell import shell_tools
 from veil.tools.toolbox import open_toolbox
 
 
 class Caller:
     def __init__(self, children, box=None, **surroundings):
-        self.get = box.get if box else {tool.spec.name: tool for tool in TOOLS}.get
+        self.get = (
+            box.get if box else {tool.spec.name: tool for tool in (*TOOLS, *shell_tools(Processes()))}.get
+        )
         self.messages = []
         context = ToolContext(
             cwd=Path.cwd(),

@@ -1,6 +1,7 @@
 """read_file, write_file, edit_file and delete_file."""
 
 import base64
+import io
 import os
 import re
 import resource
@@ -11,6 +12,7 @@ import anyio
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from PIL import Image
 
 from tests.tools.calling import write
 from veil.core.diffs import unified
@@ -64,10 +66,14 @@ async def test_a_huge_file_is_read_in_little_memory_and_not_edited(call):
 
 
 async def test_images_are_known_by_their_bytes(call):
-    write({"shot.jpg": PNG, "big.png": PNG + bytes(4_000_000), "text.png": "GIF89a is a format"})
+    write({"cut.png": PNG, "text.png": "GIF89a is a format"})
+    Image.new("RGB", (2, 2)).save("shot.jpg", "PNG")
+    Image.new("RGB", (200, 9000)).save("tall.png")
     (image,) = (await call.output("read_file", path="shot.jpg")).images
-    assert (image.media_type, base64.b64decode(image.data)) == ("image/png", PNG)
-    assert "smaller" in await call.error("read_file", path="big.png")
+    assert (image.media_type, base64.b64decode(image.data)) == ("image/png", Path("shot.jpg").read_bytes())
+    (image,) = (await call.output("read_file", path="tall.png")).images
+    assert Image.open(io.BytesIO(base64.b64decode(image.data))).height < 8000
+    assert "cut short" in await call.error("read_file", path="cut.png")
     assert await call("read_file", path="text.png") == "1\tGIF89a is a format"
 
 

@@ -12,7 +12,10 @@ from pydantic import BaseModel, Field
 
 from tests.tools.calling import Caller, names, toolbox, write
 from veil.core.errors import SettingsError, UsageError
+from veil.core.messages import user_message
+from veil.tools.agents import agent_tools
 from veil.tools.python import from_function
+from veil.tools.tasks import task_tools
 
 
 async def test_every_spec_is_fit_for_a_provider(children):
@@ -28,7 +31,7 @@ async def test_every_spec_is_fit_for_a_provider(children):
 def test_heavy_libraries_wait_until_they_are_used():
     code = "import sys, veil.tools.toolbox; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    heavy = {"mcp", "claude_agent_sdk", "httpx2", "bs4", "ddgs", "jsonschema", "wcmatch"}
+    heavy = {"mcp", "claude_agent_sdk", "httpx2", "bs4", "ddgs", "jsonschema", "wcmatch", "pypdf"}
     assert not heavy & set(loaded.split())
 
 
@@ -116,7 +119,7 @@ async def test_many_tools_are_deferred_until_they_are_activated(children):
         assert "service_39" in names(box.offered([])) and "tool_search" not in names(box.offered([]))
     tools = numbered(100)
     async with toolbox(children, extra=tools, agent={"tools": ["bash", "service_*"]}) as box:
-        call, always = Caller(children, box), ["bash", "tool_search", "tool_activate"]
+        call, always = Caller(children, box), ["bash", "process", "tool_search", "tool_activate"]
         assert (await call("tool_search", query="invoice refund")).startswith("service_7: Refund an invoice.")
         assert "None of the 100" in await call("tool_search", query="weather")
         assert "Did you mean service_7?" in await call.error("tool_activate", names=["service_1", "servic_7"])
@@ -127,3 +130,19 @@ async def test_many_tools_are_deferred_until_they_are_activated(children):
         assert names(box.offered(call.messages[:4])) == always
         await call("tool_activate", names=names(tools[60:]))
         assert names(box.offered(call.messages)) == always + names(tools[60:])
+
+
+async def test_overlapping_tools_are_offered_once_they_are_named(children):
+    def process(): ...
+
+    def team(box, *prompts):
+        offered = names(box.offered([user_message(prompt) for prompt in prompts]))
+        return [name for name in offered if name.startswith(("agent_", "task_"))]
+
+    extra = [*agent_tools(None), *task_tools(None), from_function(process)]
+    async with toolbox(children, extra=extra) as box:
+        assert team(box) == ["agent_spawn", "agent_message", "task_create", "task_status"]
+        assert box.get("task_spawn") and box.get("process") is extra[-1]
+        assert "task_spawn" in team(box, "Use task_spawn.")
+    async with toolbox(children, extra=extra, agent={"tools": ["task_*"]}) as box:
+        assert len(team(box)) == 5

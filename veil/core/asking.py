@@ -20,11 +20,13 @@ class Approval:
     grant: str | None = None
     """What answering "for the session" would allow from now on. None if that is not on offer."""
     type: Literal["approval"] = "approval"
+    savable: bool = False
+    """Whether "always" is on offer too, which adds `grant` to the project's local settings."""
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    answer: Literal["once", "session", "deny"]
+    answer: Literal["once", "session", "always", "deny"]
     reason: str = ""
     """Passed on to the model with a denial."""
 

@@ -55,6 +55,21 @@ def unified(name: str, before: str | None, after: str | None) -> str:
     return text
 
 
+def in_form_of(before: str, after: str) -> tuple[str, str]:
+    """`after` with the CRLF and the byte order mark of `before`, and in words what that added.
+
+    Text that has a CR of its own keeps its line ends.
+    """
+    kept = []
+    if "\r" not in after and "\n" in after and 2 * before.count("\r\n") > before.count("\n"):
+        after = after.replace("\n", "\r\n")
+        kept.append("CRLF line ends")
+    if before.startswith("\ufeff") and not after.startswith("\ufeff"):
+        after = f"\ufeff{after}"
+        kept.append("byte order mark")
+    return after, " and ".join(kept)
+
+
 def split_lines(text: str) -> list[str]:
     """Unlike `str.splitlines`, this agrees with read_file and git on where a line ends."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)

@@ -97,6 +97,9 @@ class ToolContext:
     result_limit: Callable[[], int] = field(default=lambda: RESULT_CHARACTERS)
     """The most characters of one result, for the window that is in use now. The gate cuts the rest."""
 
+    redact: Callable[[str], str] = field(default=lambda text: text)
+    """For a tool that cuts or saves text. The gate redacts each result, but cannot recognise half a key."""
+
     def room(self, usual: int) -> int:
         """The characters for a page that usually has `usual`, with some left for a closing note."""
         return max(min(usual, self.result_limit() - 400), 200)

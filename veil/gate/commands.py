@@ -6,13 +6,15 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
 from veil.core.tools import ToolSpec
+from veil.gate import grants, readonly
 from veil.gate.paths import WILDCARD, Location, locate
 from veil.gate.rules import Rule
-from veil.gate.rulings import Ruling
+from veil.gate.rulings import ALLOW, Ruling
 from veil.gate.shell import Script, parse
 from veil.gate.wrappers import Command, Word, Words, find_actions, program, spellings
 from veil.settings.places import expand_user
@@ -27,7 +29,13 @@ _READERS = frozenset(
     "[ [[ cat cd cmp diff du file grep head jq less ls pushd realpath rg stat tail test tree wc".split()
 )
 _WRITERS = frozenset("chmod chown cp dd install ln mkdir mv rm rmdir shred tee touch truncate unlink".split())
-_WITH_SUBCOMMANDS = frozenset({"git", "cargo", "go", "make", "npm", "pnpm", "yarn"})
+_TEXTUAL = frozenset("awk basename cut dirname find sed sort tr uniq which".split())
+_OUTPUT = re.compile(r"-o$|--?[\w-]*(cache|dest|html|log|out|prefix|report|target|te?mp|xml)[\w-]*$")
+"""Options that usually name where to write."""
+_PLANNING = Ruling(
+    "deny",
+    "Plan mode runs only commands that are known to just read inside the project. Use other tools.",
+)
 _EXCLUDING = frozenset({"--exclude", "--exclude-dir", "--ignore", "-name", "-path"})
 _INTERPRETER = re.compile(r"(ba|z)?sh|source|python[\d.]*|pytest|node|ruby|perl")
 _TIMER = re.compile(r"^(time|timeout [\d.]+[smh]?) ")
@@ -46,13 +54,22 @@ def judge(policy: "Policy", spec: ToolSpec, source: str) -> Iterator[Ruling]:
     for command in script.commands:
         yield from _named_files(policy, command, folders)
 
+    if policy.mode == "plan" and policy.sandbox.mode == "off":
+        unclear = script.doubt or script.caveat or None in folders or not all(w.known for w in script.reads)
+        if (
+            unclear
+            or script.writes
+            or not script.commands
+            or any(_acting(policy, script, script.commands, folders))
+        ):
+            yield _PLANNING
     allow = [rule for rule in policy.allow if rule.covers(spec)]
     trusted = (
         policy.mode == "bypassPermissions"
         or policy.sandbox.mode != "off"
         or any(rule.pattern is None or rule.written == source.strip() for rule in allow)
     )
-    whole = (f"bash({source.strip()})",)
+    whole = f"bash({source.strip()})"
     for file_spec, targets in ((_READ, script.reads), (_WRITE, script.writes)):
         for target in targets:
             for location in _locations(target, folders):
@@ -60,23 +77,37 @@ def judge(policy: "Policy", spec: ToolSpec, source: str) -> Iterator[Ruling]:
                 if not ruling.grants or not trusted:
                     yield ruling
             if not (trusted or (target.known and None not in folders)):
-                yield Ruling("ask", f"Where {target.text} leads is only known when the command runs.", whole)
+                yield _ask(f"Where {target.text} leads is only known when the command runs.", whole)
     if trusted:
         return
     if why := script.doubt or script.caveat:
-        yield Ruling("ask", f"Veil cannot tell what this command does: {why}.", whole)
+        yield _ask(f"Veil cannot tell what this command does: {why}.", whole)
     else:
         yield from _permissions(policy, allow, script, folders, whole)
 
 
-def _restrictions(policy: "Policy", spec: ToolSpec, source: str, script: Script) -> Iterator[Ruling]:
+def judge_input(policy: "Policy", spec: ToolSpec, text: str) -> Iterator[Ruling]:
+    """What is typed into a process may be a command, or in any other language."""
+    script = parse(text)
+    yield from _restrictions(policy, spec, text, script, certain=True)
+    for command in script.commands:
+        yield from _named_files(policy, command, [policy.cwd])
+
+
+def _ask(reason: str, exact_grant: str) -> Ruling:
+    return Ruling("ask", reason, (exact_grant,), savable="*" not in exact_grant)
+
+
+def _restrictions(
+    policy: "Policy", spec: ToolSpec, source: str, script: Script, *, certain: bool = False
+) -> Iterator[Ruling]:
     forms = [words for command in script.commands for words in spellings(command.words)]
     texts = [" ".join(source.split()), *(Command(words).text for words in forms)]
     starts = [start for words in forms if (start := _known_start(words))]
     for rule, ruling in policy.restrictions(spec):
         if any(map(rule.matches_text, texts)):
             yield ruling
-        elif script.doubt or any(rule.might_match(*start) for start in starts):
+        elif not certain and (script.doubt or any(rule.might_match(*start) for start in starts)):
             why = script.doubt or "an argument is computed"
             yield Ruling("ask", f"Veil cannot check this command against the rule {rule.text}: {why}.")
 
@@ -91,33 +122,100 @@ def _known_start(words: Words) -> tuple[str, str] | None:
 
 
 def _permissions(
-    policy: "Policy",
-    allow: Sequence[Rule],
-    script: Script,
-    folders: Sequence[str | None],
-    whole: tuple[str, ...],
+    policy: "Policy", allow: Sequence[Rule], script: Script, folders: Sequence[str | None], whole: str
 ) -> Iterator[Ruling]:
     actions = [Command(words) for command in script.commands for words in find_actions(command.words)]
-    commands = script.commands + actions
-    if all(folder and policy.in_project(folder) for folder in folders):
-        commands = [command for command in commands if command.words[0].text != "cd"] or commands
-    if not commands:
-        yield Ruling("ask", "No rule allows this command.", whole)
-    for command in commands:
-        texts = {command.text, _TIMER.sub("", command.text)}
-        if " " in command.words[0].text or not any(rule.matches_text(t) for rule in allow for t in texts):
-            yield Ruling("ask", f"No rule allows `{command.text[:200]}`.", (_grant(command),))
+    if not script.commands:
+        yield _ask("No rule allows this command.", whole)
+    unmatched = []
+    for command in script.commands + actions:
+        if rules := [rule for rule in allow if _allows(rule, command)]:
+            yield from _reach(policy, command, folders, rules)
+        else:
+            unmatched.append(command)
+    for command in _acting(policy, script, unmatched, folders):
+        reason, grant = f"No rule allows `{command.text[:200]}`.", grants.wide(command)
+        if grant is None:
+            yield _ask(reason, grants.exact(command))
+        else:
+            yield from list(_reach(policy, command, folders, ())) or [Ruling("ask", reason, (grant,))]
 
 
-def _grant(command: Command) -> str:
-    name, *rest = command.words
-    if name.text in _WITH_SUBCOMMANDS and rest and re.fullmatch(r"[a-z][\w-]*", rest[0].text):
-        return f"bash({name.text} {rest[0].text} *)"
-    quoted = (
-        repr(word.text) if word.known and re.search(r"[\s*$]", word.text) else word.text
-        for word in command.words
+def _allows(rule: Rule, command: Command) -> bool:
+    """A rule must spell out the variables that a command is given."""
+    if " " in command.words[0].text:
+        return False
+    if not all(word.known and " " not in word.text for word in command.assignments):
+        return rule.written == grants.exact(command)[len("bash(") : -1]
+    start = [word.text for word in command.assignments]
+    names = [text.partition("=")[0] for text in (rule.pattern or "").split()[: len(start)]]
+    return names == [text.partition("=")[0] for text in start] and any(
+        rule.matches_text(" ".join([*start, text])) for text in {command.text, _TIMER.sub("", command.text)}
     )
-    return f"bash({' '.join(quoted)})"
+
+
+def _acting(
+    policy: "Policy", script: Script, commands: Sequence[Command], folders: Sequence[str | None]
+) -> Iterator[Command]:
+    """Those of the commands that may do more than read inside the project."""
+    known = [folder for folder in folders if folder and policy.in_project(folder)]
+    settled = len(known) == len(folders) and not (script.loops and len(folders) > 1)
+    for command in commands:
+        reads = (not script.feeds_variable and readonly.only_reads(command.words, f, policy) for f in known)
+        if command.assignments or not (settled and (command.words[0].text == "cd" or all(reads))):
+            yield command
+
+
+def _reach(
+    policy: "Policy", command: Command, folders: Sequence[str | None], rules: Sequence[Rule]
+) -> Iterator[Ruling]:
+    """A rule's `*` does not stand for a path that the program might write to, and the agent may not."""
+    name = program(command.words)
+    if name in _READERS or name in _NO_FILES or (name in _TEXTUAL and not _changes(command)):
+        return
+    if any("*" not in (rule.pattern or "") for rule in rules):
+        return
+    spelled = [word for rule in rules for word in (rule.pattern or "").split() if word.strip("*")]
+    for before, word in pairwise(command.words):
+        if "://" in word.text or (".." not in word.text and any(fnmatchcase(word.text, w) for w in spelled)):
+            continue
+        option, equals, value = word.text.partition("=")
+        is_output = bool(
+            _OUTPUT.match(option) if equals and option.startswith("-") else _OUTPUT.match(before.text)
+        )
+        if word.text.startswith("-") and not equals:
+            is_output, value = False, "" if word.text.startswith("--") else word.text[2:]
+        elif not equals:
+            value = word.text
+        for text in filter(None, {value, *re.split("[=:,]", value)[:8]}):
+            if why := _out_of_reach(policy, word._replace(text=text), folders, is_output=is_output):
+                yield _ask(f"`{name}` is given {text[:200]}, {why}.", grants.exact(command))
+
+
+def _changes(command: Command) -> bool:
+    return any(
+        re.match(r"-(delete|fprint|fls|[a-zA-Z]?[io]$|i\.|-in-place|-output)", w.text) for w in command.words
+    )
+
+
+def _out_of_reach(
+    policy: "Policy", word: Word, folders: Sequence[str | None], *, is_output: bool
+) -> str | None:
+    def is_guarded(location: Location) -> bool:
+        return policy.restrict_file(_WRITE, location) is not ALLOW or policy.protect(location) is not ALLOW
+
+    if is_output and not (word.known or word.is_glob):
+        return "which is only known when the command runs"
+    for location in _locations(word, folders):
+        if policy.in_project(location.real):
+            if is_output and (is_guarded(location) or readonly.may_hold([location.real], is_guarded)):
+                return "where a rule restricts writing"
+        # Text such as /api/users only looks like a path.
+        elif is_output or os.path.lexists("/".join(location.real.split("/")[:2])):
+            device = re.fullmatch(r"/dev/(null|std(in|out|err))", location.written)
+            if not device and policy.judge_file(_WRITE, location) is not ALLOW:
+                return "which is outside the project"
+    return None
 
 
 def _folders(script: Script, cwd: str) -> list[str | None]:

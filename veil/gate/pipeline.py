@@ -9,21 +9,27 @@ from pathlib import Path
 import anyio
 
 from veil.core.asking import Approval
-from veil.core.errors import ToolError, VeilError, sole
+from veil.core.errors import SettingsError, ToolError, VeilError, sole
 from veil.core.messages import JsonObject, ToolCall, ToolResult
 from veil.core.tools import RESULT_CHARACTERS, Confinement, Output, Tool, ToolContext, ToolSpec, Verdict
 from veil.gate.hooks import Hooks, Outcome
+from veil.gate.paths import locate
 from veil.gate.policy import Policy
+from veil.gate.rules import Rule
 from veil.gate.rulings import Ruling, strictest
+from veil.gate.sightings import Sightings
 
 TIMEOUT = 600.0
 """Seconds, for a tool that keeps no time limit of its own."""
+_EDITING = ("edit_file", "notebook_edit")
+_SEEING = ("read_file", "write_file", *_EDITING)
 
 
 class Gate:
     """One agent's way to its tools. `grants` is the session's, and grows when the user says so.
 
     `arrivals` gives the instructions that follow the result of a call, by its tool and its arguments.
+    `sightings` is the session's too. `save` keeps rules for good, if the user answers "always".
     """
 
     def __init__(
@@ -36,9 +42,14 @@ class Gate:
         *,
         timeout: float = TIMEOUT,
         arrivals: Callable[[str, JsonObject], Awaitable[list[str]]] | None = None,
+        sightings: Sightings | None = None,
+        save: Callable[[Sequence[str]], Awaitable[None]] | None = None,
     ) -> None:
+        self._policies, self._hooks, self._context = policies, hooks, replace(context, redact=redact)
         self._arrivals = arrivals
-        self._policies, self._hooks, self._context = policies, hooks, context
+        self._sightings, self._save = sightings or Sightings(), save
+        self._stale_edits: set[str] = set()
+        """Calls that edit a file which has changed unseen. They do not count as seeing it."""
         self._grants, self._redact, self._timeout = grants, redact, timeout
         self._offer: tuple[tuple[Tool, ...], tuple[ToolSpec, ...]] = ((), ())
 
@@ -86,11 +97,13 @@ class Gate:
             return Verdict(False, arguments, self._cap(self._redact(reason)), context=context)
         try:
             arguments = tool.validate(arguments)
-            ruling = strictest([policy.judge(tool.spec, arguments) for policy in self._policies])
-            if ruling.action != "allow" or said.permission:
-                refusal = await self._settle(replace(call, arguments=arguments), tool, ruling, said)
+            call = replace(call, arguments=arguments)
+            rulings = await self._judge(tool.spec, arguments)
+            if any(ruling.action != "allow" for ruling in rulings) or said.permission:
+                refusal = await self._settle(call, tool, rulings, said)
                 if refusal is not None:
                     return Verdict(False, arguments, self._redact(refusal), context=context)
+            await self._check_write(call)
         except ToolError as error:
             return Verdict(False, arguments, self._redact(str(error)), invalid=True, context=context)
         return Verdict(True, arguments, context=context)
@@ -120,6 +133,10 @@ class Gate:
 
     async def observe(self, call: ToolCall, verdict: Verdict, result: ToolResult) -> ToolResult:
         """What follows any run: redaction, the cap, post-hooks, and what the hooks want the model to know."""
+        if call.name in _SEEING and not result.is_error and call.id not in self._stale_edits:
+            with suppress(ValueError):
+                self._sightings.note(self._file(verdict.arguments))
+        self._stale_edits.discard(call.id)
         text = self._cap(self._redact(result.text))
         notes = [verdict.context]
         if result.is_error and "PostToolUseFailure" in self._hooks:
@@ -143,6 +160,43 @@ class Gate:
         diff = result.diff and self._redact(result.diff)
         return result if (text, diff) == (result.text, result.diff) else replace(result, text=text, diff=diff)
 
+    async def _judge(self, spec: ToolSpec, arguments: JsonObject) -> list[Ruling]:
+        def judge() -> list[Ruling]:
+            return [policy.judge(spec, arguments) for policy in self._policies]
+
+        # Judging a command can mean walking a folder, or asking git.
+        return await anyio.to_thread.run_sync(judge) if spec.effect == "shell" else judge()
+
+    def _file(self, arguments: JsonObject) -> str:
+        return locate(str(arguments.get("path")), str(self._context.cwd)).real
+
+    def _may_read(self, arguments: JsonObject) -> bool:
+        return all(policy.may_read(locate(arguments["path"], policy.cwd)) for policy in self._policies)
+
+    async def _check_write(self, call: ToolCall) -> None:
+        """Raises `ToolError` if the call would destroy what the model has not seen."""
+        if call.name in _EDITING and self._sightings.has_changed(self._file(call.arguments)):
+            self._stale_edits.add(call.id)
+        elif call.name == "write_file":
+            path, content = self._file(call.arguments), call.arguments["content"]
+            with suppress(OSError):  # which the tool will meet too, and explain
+                await anyio.to_thread.run_sync(
+                    self._sightings.check_overwrite,
+                    path,
+                    content,
+                    tuple(self._context.messages()),
+                    self._redact,
+                )
+
+    def _can_save(self, grants: Sequence[str]) -> bool:
+        """A rule that is malformed, or holds a key, must not reach the settings."""
+        try:
+            for grant in grants:
+                Rule(grant, self._policies[0].root, self._policies[0].cwd, restricts=False)
+        except SettingsError:
+            return False
+        return bool(self._save and grants) and all(self._redact(grant) == grant for grant in grants)
+
     def _hidden(self, path: Path) -> bool:
         return any(policy.restricts_reading(path) for policy in self._policies)
 
@@ -157,8 +211,9 @@ class Gate:
             f"JSON; if they were cut off, send less at once. They began: {(call.malformed or '')[:200]}"
         )
 
-    async def _settle(self, call: ToolCall, tool: Tool, ruling: Ruling, said: Outcome) -> str | None:
+    async def _settle(self, call: ToolCall, tool: Tool, rulings: list[Ruling], said: Outcome) -> str | None:
         """Why the call may not run, after asking the user if it comes to that."""
+        ruling = strictest(rulings)
         if ruling.action == "deny":
             return f"Denied. {ruling.reason} Do not try to reach the same end another way."
         if said.permission == "ask":
@@ -166,9 +221,8 @@ class Gate:
         missing = [grant for grant in ruling.grants if grant not in self._grants]
         # An agent's own hook cannot lift what an ancestor's policy asks for.
         hook_allows = said.permission == "allow" and all(
-            policy.pre_hooks == self._policies[0].pre_hooks
-            or policy.judge(tool.spec, call.arguments).action == "allow"
-            for policy in self._policies[1:]
+            policy.pre_hooks == self._policies[0].pre_hooks or its.action == "allow"
+            for policy, its in zip(self._policies, rulings, strict=True)
         )
         if ruling.action == "allow" or (ruling.grants and (hook_allows or not missing)):
             return None
@@ -189,15 +243,21 @@ class Gate:
                 else "The user can approve it in `veil chat`."
             )
             return f"Denied: this needs approval, and nobody is here to give it. {ruling.reason} {remedy}"
+        if call.name == "write_file" and self._may_read(call.arguments):
+            await self._check_write(call)  # Nobody should be asked about a write that cannot go ahead.
         diff = None
         # Why a preview failed would tell the model about a file that it may not touch yet.
         with suppress(ToolError, OSError):
             diff = await tool.preview(call.arguments, self._surroundings(call.id, tool.spec, call.arguments))
-        decision = await asker.approve(Approval(call, ruling.reason, diff and self._redact(diff), grant))
+        savable = ruling.savable and self._can_save(missing)
+        approval = Approval(call, ruling.reason, diff and self._redact(diff), grant, savable=savable)
+        decision = await asker.approve(approval)
         if decision.answer == "deny":
             return f"The user denied this call. {decision.reason}".strip()
-        if decision.answer == "session":
+        if decision.answer in ("session", "always"):
             self._grants.update(missing)
+        if decision.answer == "always" and savable and self._save:
+            await self._save(missing)
         return None
 
     def _surroundings(

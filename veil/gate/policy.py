@@ -1,6 +1,7 @@
 """What one agent may do in one permission mode. Nothing here asks, runs or changes anything."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -13,8 +14,8 @@ from veil.core.redaction import Redactor
 from veil.core.tasks import PermissionMode
 from veil.core.tools import Confinement, ToolSpec
 from veil.gate.mcp_paths import named_files
-from veil.gate.names import NAMING
-from veil.gate.paths import Location, below, locate, split_pattern
+from veil.gate.names import AGENT_STARTERS, NAMING
+from veil.gate.paths import WILDCARD, Location, below, locate, split_pattern
 from veil.gate.protected import Protected, logins
 from veil.gate.rules import Rule, host_of
 from veil.gate.rulings import ALLOW, Ruling, strictest
@@ -30,6 +31,9 @@ _PLANNING = Ruling("deny", "Plan mode changes nothing. Read and search, then pre
 _LOGIN = Ruling("deny", "That file holds a login, which no agent may touch.")
 _READING = ToolSpec("read_file", "", {}, "read")
 _WRITING = ToolSpec("write_file", "", {}, "write")
+_LOOKING = tuple(ToolSpec(name, "", {}, "read") for name in ("read_file", "grep", "glob", "list_dir"))
+_SAVED_OUTPUT = re.compile(r"\w+/\w+/output-\d+\.log")
+"""Where in Veil's `run` folder bash saves the output that it cuts."""
 
 
 class Policy:
@@ -115,6 +119,8 @@ class Policy:
                 return ruling
             if spec.effect == "shell":
                 return self._judge_command(spec, subject)
+            if self.mode == "plan" and spec.name in AGENT_STARTERS and arguments.get("worktree"):
+                return _PLANNING
             if self.mode == "plan" and spec.effect == "internal" and arguments.get("worktree"):
                 return _PLANNING  # It would make a branch, and run git's hooks.
             return strictest((self._judge_other(spec, subject), *self._judge_named_files(spec, arguments)))
@@ -141,8 +147,27 @@ class Policy:
             return Ruling("ask", "It changes a file in the project.", ("write_file(./**)",))
         if not writes and any(below(location.real, folder) is not None for folder in self._skill_folders):
             return ALLOW
+        if not writes and _SAVED_OUTPUT.fullmatch(below(location.real, f"{self._home}/run") or ""):
+            return ALLOW
         grant = f"{'write_file' if writes else 'read_file'}({location.real})"
-        return Ruling("ask", f"{location.real} is outside the project.", (grant,))
+        return Ruling("ask", f"{location.real} is outside the project.", (grant,), not WILDCARD.search(grant))
+
+    def may_read(self, location: Location) -> bool:
+        return not self.is_hidden(location) and self.judge_file(_READING, location) is ALLOW
+
+    def is_hidden(self, location: Location) -> bool:
+        """Whether a rule keeps this file from any of the tools that read, search or list."""
+        return self.restrict_file(_READING, location, bare_rules=True) is not ALLOW or any(
+            rule.path and rule.matches_path(location) for rule in self._search_rules
+        )
+
+    @property
+    def hides_files(self) -> bool:
+        return bool(self._search_rules) or any(map(self.in_project, self._logins))
+
+    @cached_property
+    def _search_rules(self) -> list[Rule]:
+        return [rule for rule, _ in self._restrictions if any(map(rule.covers, _LOOKING))]
 
     def restrict_file(self, spec: ToolSpec, location: Location, *, bare_rules: bool = False) -> Ruling:
         """What the deny and ask rules say. A file that may not be read may not be changed either."""
@@ -168,9 +193,18 @@ class Policy:
     def _judge_command(self, spec: ToolSpec, command: str) -> Ruling:
         from veil.gate import commands  # It imports tree-sitter.
 
-        if self.mode == "plan" and self.sandbox.mode == "off":
-            return _PLANNING
-        return strictest(commands.judge(self, spec, command))
+        if spec.name != "process":
+            return strictest(commands.judge(self, spec, command))
+        rulings = [ruling for rule, ruling in self.restrictions(spec) if rule.tool != "bash"]
+        if not command:
+            return strictest(rulings)
+        rulings += commands.judge_input(self, spec, command)
+        if self.mode == "plan":  # The process may have started with wider rights.
+            rulings.append(_PLANNING)
+        free = self.mode == "bypassPermissions" or self.sandbox.mode != "off"
+        if not (free or any(rule.pattern is None and rule.covers(spec) for rule in self.allow)):
+            rulings.append(Ruling("ask", "It types into a running process.", (spec.name,)))
+        return strictest(rulings)
 
     def _judge_other(self, spec: ToolSpec, subject: str) -> Ruling:
         grant = f"web_fetch({host_of(subject)})" if spec.name == "web_fetch" else spec.name

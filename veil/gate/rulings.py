@@ -11,6 +11,8 @@ class Ruling:
     reason: str = ""
     grants: tuple[str, ...] = ()
     """What the user can grant for the session to settle an `ask`. With none, only an answer settles it."""
+    savable: bool = True
+    """False if a grant, read as a rule, would allow more than it does for the session."""
 
 
 ALLOW = Ruling("allow")
@@ -27,4 +29,5 @@ def strictest(rulings: Iterable[Ruling]) -> Ruling:
     if not asks:
         return ALLOW
     grants = tuple(dict.fromkeys(grant for ask in asks for grant in ask.grants))
-    return next((ask for ask in asks if not ask.grants), Ruling("ask", asks[0].reason, grants))
+    savable = all(ask.savable for ask in asks)
+    return next((ask for ask in asks if not ask.grants), Ruling("ask", asks[0].reason, grants, savable))

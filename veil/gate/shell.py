@@ -44,6 +44,9 @@ class Script:
     """Why it may run more than `commands`."""
     caveat: str | None = None
     """Why one of `commands` may do something other than what a rule that allows it has in mind."""
+    loops: bool = False
+    feeds_variable: bool = False
+    """A here-document or here-string may hold the value of a variable."""
     too_big: bool = False
     size: int = 0
     """The nodes of syntax read so far."""
@@ -117,7 +120,9 @@ def _visit(node: Node, script: Script, depth: int) -> None:
     match node.type:
         case "command":
             if words := _words(node):
-                script.commands.append(Command(words, depth))
+                script.commands.append(Command(words, depth, _assignments(node)))
+            elif _assignments(node):
+                script.caveat = "it sets a variable"
         case "declaration_command" | "unset_command":
             script.commands.append(Command(tuple(Word(_text(child)) for child in node.children), depth))
         case "test_command":
@@ -125,10 +130,26 @@ def _visit(node: Node, script: Script, depth: int) -> None:
         case "variable_assignment" | "for_statement":
             name = _text(node.named_children[0])
             prefixes_command = node.parent is not None and node.parent.type == "command"
-            if (prefixes_command or _STEERING.fullmatch(name)) and name not in _HARMLESS_VARIABLES:
+            if not prefixes_command and _STEERING.fullmatch(name) and name not in _HARMLESS_VARIABLES:
                 script.caveat = f"it sets {name}"
+            script.loops |= node.type == "for_statement"
+        case "while_statement":
+            script.loops = True
+        case "heredoc_body" | "herestring_redirect":
+            script.feeds_variable |= "$" in _text(node) and not _is_quoted_heredoc(node)
         case "file_redirect":
             _redirect(node, script)
+
+
+def _assignments(command: Node) -> tuple[Word, ...]:
+    words = []
+    for child in command.named_children:
+        if child.type == "variable_assignment":
+            name, *value = child.named_children
+            if _text(name) not in _HARMLESS_VARIABLES:
+                word = _word(value)
+                words.append(Word(f"{_text(name)}={word.text}", word.known and "+=" not in _text(child)))
+    return tuple(words)
 
 
 def _misread(node: Node) -> bool:

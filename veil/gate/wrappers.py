@@ -22,6 +22,8 @@ class Command(NamedTuple):
     words: Words
     depth: int = 0
     """Above zero, it is part of a script that another command hands to a shell."""
+    assignments: Words = ()
+    """The `NAME=value` words before it, apart from those that change nothing of note."""
 
     @property
     def text(self) -> str:
@@ -32,9 +34,7 @@ _WRAPPERS = frozenset(
     """builtin busybox caffeinate chroot chrt command coproc doas env exec flock ionice ltrace nice nohup npx
     parallel setsid stdbuf strace sudo taskset time timeout unbuffer unshare uvx watch xargs""".split()
 )
-_RUNNERS = frozenset(
-    {"uv run", "poetry run", "pipenv run", "pdm run", "bundle exec", "npm exec", "pnpm exec"}
-)
+RUNNERS = frozenset({"uv run", "poetry run", "pipenv run", "pdm run", "bundle exec", "npm exec", "pnpm exec"})
 _FEEDERS = frozenset({"xargs", "parallel"})
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "su"})
 _FIND_ACTIONS = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
@@ -68,7 +68,7 @@ def _unwrap(words: Words) -> Iterator[Words]:
             yield from _operands(
                 rest, (_INPUT,) if name in _FEEDERS else (), skip=name in ("flock", "chroot")
             )
-    elif rest and f"{name} {rest[0].text}" in _RUNNERS:
+    elif rest and f"{name} {rest[0].text}" in RUNNERS:
         yield from _operands(rest[1:], ())
     elif name == "find":
         yield from find_actions(words)

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -44,12 +44,13 @@ class Children:
         stderr: _Stream = subprocess.PIPE,
         grace: float = GRACE,
         forks: bool = True,
+        on_orphans: Callable[[], None] = lambda: None,
     ) -> AsyncIterator[Process]:
         """Run a program, with no shell and no terminal, for the length of the block.
 
         Leaving the block ends it and all that it started: SIGTERM, then SIGKILL after `grace` seconds.
         For a program that never `forks`, that spares a search of all processes once it has ended.
-        Raises `OSError` if it cannot start.
+        `on_orphans` is called if a descendant outlived the program. Raises `OSError` if it cannot start.
         """
         value = f"{next(self._numbers)};"
         mark = f"{self._variable}={value}".encode()
@@ -70,8 +71,8 @@ class Children:
             with anyio.CancelScope(shield=True):
                 if not forks and process.returncode is not None:
                     await process.aclose()
-                else:
-                    await _stop(process, mark, grace)
+                elif await _stop(process, mark, grace):
+                    on_orphans()
             self._tell(f"gone {process.pid}")
 
     @contextmanager
@@ -134,11 +135,12 @@ async def exited(process: Process) -> int:
     return process.returncode
 
 
-async def _stop(process: Process, mark: bytes, grace: float) -> None:
+async def _stop(process: Process, mark: bytes, grace: float) -> bool:
     if process.returncode is None:
         await anyio.to_thread.run_sync(reaper.send, signal.SIGTERM, {process.pid}, mark)
         with anyio.move_on_after(grace):
             await exited(process)
-    await anyio.to_thread.run_sync(reaper.kill, {process.pid}, mark)
+    orphans = await anyio.to_thread.run_sync(reaper.kill, {process.pid}, mark)
     with anyio.move_on_after(1):
         await process.aclose()
+    return orphans

@@ -44,12 +44,13 @@ def send(number: signal.Signals, leaders: Collection[int], mark: bytes) -> bool:
     return bool(found)
 
 
-def kill(leaders: Collection[int], mark: bytes) -> None:
-    """SIGKILL in rounds, since a process can fork between being found and being hit."""
-    for _ in range(200):
+def kill(leaders: Collection[int], mark: bytes) -> bool:
+    """SIGKILL in rounds, since a process can fork between being found and being hit. Whether any was."""
+    for rounds in range(200):
         if not send(signal.SIGKILL, leaders, mark):
-            return
+            return rounds > 0
         time.sleep(0.005)
+    return True
 
 
 def discard(pattern: str) -> None:

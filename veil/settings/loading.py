@@ -23,7 +23,7 @@ from veil.settings.mistakes import Location, report, suggest
 from veil.settings.models import Settings
 from veil.settings.places import Cli, Places, absolute, find_home, find_root, project_of
 from veil.settings.providers import Provider
-from veil.settings.trust import covers_inherited, is_trusted, restrict
+from veil.settings.trust import approved, covers_inherited, is_trusted, restrict
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -117,7 +117,7 @@ def load(
         layer = _checked(read_layer(path))
         if not trusted:
             current = merge([Layer("", Settings().model_dump(mode="json")), *layers])
-            kept, wanted = restrict(layer.data, current)
+            kept, wanted = restrict(layer.data, current, approved(home, project))
             layer = Layer(layer.source, kept)
             withheld += [f"{path.relative_to(project)}: {key}" for key in wanted]
         layers.append(layer)

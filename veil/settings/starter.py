@@ -22,7 +22,8 @@ _SETTINGS = """\
   // },
   // "routing": { "default": "claude", "fallback": ["codex", "openrouter"] },
   "permissions": {
-    "allow": ["bash(git status)", "bash(git diff)"],
+    // Commands that only read, such as `git status`, need no rule.
+    // "allow": ["bash(npm test *)"],
     "ask": ["bash(git push *)"],
     "deny": ["read_file(.env)"]
   }

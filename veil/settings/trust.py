@@ -1,7 +1,9 @@
 """Which projects the user trusts, and what the files of any other project may still set."""
 
 import hashlib
+import json
 import os
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -46,18 +48,40 @@ def revoke(home: Path, root: Path) -> None:
     record = _record(home, root)
     try:
         record.unlink(missing_ok=True)
+        record.with_suffix(".rules").unlink(missing_ok=True)
     except OSError as error:
         raise SettingsError(f"Cannot remove {record}: {error.strerror}.") from None
+
+
+def approve(home: Path, root: Path, rules: Iterable[str]) -> None:
+    """Let these allow rules apply wherever the project's files have them, though it is not trusted."""
+    record = _record(home, root).with_suffix(".rules")
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        record.parent.mkdir(exist_ok=True)
+        with record.open("a") as file:
+            file.write("".join(f"{json.dumps(rule)}\n" for rule in rules))
+    except OSError as error:
+        raise SettingsError(f"Cannot record the rule in {record.parent}: {error.strerror}.") from None
+
+
+def approved(home: Path, root: Path) -> set[str]:
+    try:
+        return set(map(json.loads, _record(home, root).with_suffix(".rules").read_text().splitlines()))
+    except (OSError, ValueError):
+        return set()
 
 
 _SPLIT = ("permissions", "sandbox", "limits", "budget", "compaction", "web")
 """The sections that are judged key by key."""
 
 
-def restrict(data: JsonObject, current: JsonObject) -> tuple[JsonObject, list[str]]:
+def restrict(
+    data: JsonObject, current: JsonObject, rules: Collection[str] = ()
+) -> tuple[JsonObject, list[str]]:
     """What an untrusted layer may set on top of `current`, and the keys of the rest.
 
-    Both hold validated values, and `current` includes the defaults.
+    Both hold validated values, and `current` includes the defaults. `rules` are the `approved` ones.
     """
     kept: JsonObject = {}
     withheld: list[str] = []
@@ -72,6 +96,9 @@ def restrict(data: JsonObject, current: JsonObject) -> tuple[JsonObject, list[st
             now = current.get(name, {}).get(key)
             if _harmless((name, key), value, now):
                 kept.setdefault(name, {})[key] = value
+            elif (name, key) == ("permissions", "allow") and rules:
+                kept.setdefault(name, {})[key] = [rule for rule in value if rule in rules]
+                withheld += [spell((name, key))] * any(rule not in rules for rule in value)
             elif value not in ([], now):
                 withheld.append(spell((name, key)))
     return kept, withheld

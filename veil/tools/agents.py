@@ -50,17 +50,20 @@ def outcome(task: Task) -> Output:
 def agent_tools(team: Team) -> tuple[Tool, ...]:
     @tool(Assignment, "internal", parallel=True, resumable=True)
     async def agent_spawn(arguments: Assignment, context: ToolContext) -> Output:
-        """Have a subagent do a job, and get its answer. It sees only the prompt."""
+        """Have a subagent do a job now, and get its answer. It sees only the prompt.
+
+        Use it for a search or a piece of work whose details you do not need. Several calls run side by side.
+        """
         return outcome(await team.consult(context, arguments.agent, arguments.prompt))
 
     @tool(Letter, "internal", parallel=True, resumable=True)
     async def agent_message(arguments: Letter, context: ToolContext) -> Output:
-        """Send an agent a follow-up, and get its answer."""
+        """Go on with an agent that has answered: it remembers its work. Waits for its next answer."""
         return outcome(await team.message(context, arguments.session_id, arguments.message))
 
     @tool(Letter, "internal")
     async def agent_send(arguments: Letter, context: ToolContext) -> str:
-        """Send an agent a message without waiting."""
+        """Tell an agent something while it works, without waiting for an answer."""
         task = await team.send(context, arguments.session_id, arguments.message)
         return "It gets the message at its next step." if task is None else report(task)
 

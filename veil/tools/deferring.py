@@ -11,8 +11,7 @@ from pydantic import Field
 from veil.core.errors import ToolError
 from veil.core.messages import Message
 from veil.core.tools import Tool, ToolContext
-from veil.tools.function import Arguments, tool
-from veil.tools.recall import successful_calls
+from veil.tools.function import Arguments, successful_calls, tool
 
 OFFERED = 40
 """With more added tools than this they are deferred, and this many can be active."""

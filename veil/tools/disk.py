@@ -5,11 +5,17 @@ import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
 from veil.core.errors import ToolError
 from veil.core.tools import ToolContext
+from veil.tools.edits import difference
+
+FILE_BYTES = 32 << 20
+"""The most that is read at once, to edit a file or to show a notebook."""
 
 
 def locate(path: str, context: ToolContext) -> Path:
@@ -34,16 +40,34 @@ def readable(text: str) -> str:
 
 
 @contextmanager
-def explained(path: str) -> Iterator[None]:
-    """Turn what the system says about a path into a `ToolError`."""
+def explained(path: str, context: ToolContext | None = None) -> Iterator[None]:
+    """Turn what the system says about a path into a `ToolError`. With a context, it names a near miss."""
     try:
         yield
     except FileNotFoundError:
-        raise ToolError(f"{path} does not exist. Find the right path with glob or list_dir.") from None
+        advice = (context and _nearest(path, context)) or "Find the right path with glob or list_dir."
+        raise ToolError(f"{path} does not exist. {advice}") from None
     except OSError as error:
         raise ToolError(f"{path}: {error.strerror or error}.") from None
     except (ValueError, RuntimeError) as error:  # a NUL, half a character, or ~ for an unknown user
         raise ToolError(f"{path!r}: {error}.") from None
+
+
+def _nearest(path: str, context: ToolContext) -> str | None:
+    """What the first name in the path that is missing may have been meant for, inside the project."""
+    wanted = locate(path, context)
+    with suppress(OSError):
+        folder = next(parent for parent in wanted.parents if parent.is_dir())
+        if not folder.resolve().is_relative_to(context.root.resolve()):
+            return None
+        name, *rest = wanted.relative_to(folder).parts
+        entries = {entry.name.casefold(): entry for entry in islice(folder.iterdir(), 2000)}
+        for near in get_close_matches(name.casefold(), entries, cutoff=0.75):
+            found = entries[near].joinpath(*rest)
+            if found.exists() and not is_hidden(found, context):
+                how = difference(name, entries[near].name)
+                return f"Did you mean {shown(found, context)}?" + (f" {how}" if how else "")
+    return None
 
 
 def open_regular(path: Path) -> tuple[BinaryIO, int]:

@@ -1,6 +1,6 @@
-"""A tool made of a pydantic model for its arguments and an async function."""
+"""A tool made of a pydantic model for its arguments and an async function, and its earlier calls."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from inspect import cleandoc
 from typing import Any, Generic, TypeVar
@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from veil.core.errors import ToolError
-from veil.core.messages import JsonObject
+from veil.core.messages import JsonObject, Message, ToolCall, ToolResult
 from veil.core.tools import Effect, Output, ToolContext, ToolSpec
 
 NAME_LENGTH = 53
@@ -108,3 +108,20 @@ def tool(
     resumable: bool = False,
 ) -> Callable[[Run[A]], FunctionTool[A]]:
     return lambda function: FunctionTool(function, model, effect, subject, parallel, preview, resumable)
+
+
+def successful_calls(messages: Sequence[Message], name: str, model: type[A]) -> Iterator[A]:
+    """The arguments of the calls to this tool that worked, latest first.
+
+    State that is read back from the session in this way follows resumes, forks and rewinds.
+    """
+    failed: dict[str, bool] = {}
+    for message in reversed(messages):
+        for part in reversed(message.parts):
+            if isinstance(part, ToolResult):
+                failed[part.call_id] = part.is_error
+            elif isinstance(part, ToolCall) and not failed.pop(part.id, True) and part.name == name:
+                try:
+                    yield model.model_validate(part.arguments)
+                except ValidationError:  # a hook repaired the call, or the session was imported
+                    continue

@@ -9,8 +9,12 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
+from anyio.abc import Process, TaskGroup, TaskStatus
+
 from veil.core.errors import SettingsError
 from veil.core.tools import Confinement, ToolContext
+
+OFFER = "In a sandbox, commands run without asking: they can write only in the project, and have no network."
 
 _ISOLATED = (
     *("--unshare-all", "--die-with-parent", "--cap-drop", "ALL"),
@@ -33,11 +37,56 @@ def require() -> None:
     _program()
 
 
-def confine(argv: Sequence[str], confinement: Confinement, context: ToolContext) -> list[str]:
+def available() -> bool:
+    try:
+        require()
+    except SettingsError:
+        return False
+    return True
+
+
+class Loopback:
+    """A network with only a loopback device, in which one session's commands can reach its servers."""
+
+    def __init__(self) -> None:
+        self._holder: Process | None = None
+        self._entrance: list[str] = []
+
+    async def open(self, group: TaskGroup, context: ToolContext) -> None:
+        """For as long as the group lasts. Raises `SettingsError` if this machine cannot."""
+        if not self.entrance() and not _MACOS:
+            await group.start(self._hold, context)
+
+    def entrance(self) -> list[str]:
+        """What to put before a command line to run it there, or nothing if it is not open."""
+        return self._entrance if self._holder and self._holder.returncode is None else []
+
+    async def _hold(self, context: ToolContext, task_status: TaskStatus[None]) -> None:
+        if (nsenter := shutil.which("nsenter", path=_FOLDERS)) is None:
+            raise SettingsError("a background command in the sandbox needs nsenter. Install util-linux.")
+        options = ["--unshare-user", "--unshare-net", "--die-with-parent", "--dev-bind", "/", "/"]
+        argv = [_program(), *options, "--", "/bin/sh", "-c", "echo $$; read end"]
+        async with context.children.spawn(argv, cwd=Path("/"), env={}, stderr=subprocess.STDOUT) as holder:
+            assert holder.stdout is not None
+            said = (await anext(holder.stdout, b"")).decode(errors="replace").strip()
+            if said.isdigit():
+                self._holder = holder
+                self._entrance = [nsenter, f"--target={said}", "--user", "--net", "--preserve-credentials"]
+                task_status.started()
+                await holder.wait()
+                return
+        raise SettingsError(f"the sandbox cannot make a network for the session: {said}")
+
+
+def confine(
+    argv: Sequence[str], confinement: Confinement, context: ToolContext, loopback: Loopback | None = None
+) -> list[str]:
     """The command line that runs `argv` in the sandbox."""
     if _MACOS:
         return [_program(), *seatbelt_options(confinement, context.root), "--", *argv]
-    return [_program(), *_bubblewrap_options(confinement, context), "--", *argv]
+    entrance = loopback.entrance() if loopback and not confinement.network else []
+    network = ["--share-net"] if confinement.network or entrance else []
+    return [*entrance, _program(), *_ISOLATED, *network, *_mounts(confinement, context), "--", *argv]
 
 
 def _program() -> str:
@@ -78,8 +127,8 @@ def _real(paths: Iterable[Path | str]) -> list[Path]:
     return sorted({Path(os.path.realpath(path)) for path in paths})
 
 
-def _bubblewrap_options(confinement: Confinement, context: ToolContext) -> list[str]:
-    options = [*_ISOLATED, *(["--share-net"] if confinement.network else [])]
+def _mounts(confinement: Confinement, context: ToolContext) -> list[str]:
+    options: list[str] = []
     writable = [path for path in _real(confinement.writable) if path.exists()]
 
     def mount(kind: str, paths: Iterable[Path]) -> None:

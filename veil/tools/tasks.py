@@ -14,6 +14,7 @@ class Job(Assignment):
 
 class Which(Arguments):
     task_id: str | None = None
+    wait: bool | None = Field(None, description="Return only when it has stopped.")
 
 
 class Reply(Arguments):
@@ -28,18 +29,23 @@ class Several(Arguments):
 def task_tools(team: Team) -> tuple[Tool, ...]:
     @tool(Job, "internal", resumable=True)
     async def task_create(arguments: Job, context: ToolContext) -> str:
-        """Queue a background task that outlives your turn. `worktree` gives it a git branch of its own."""
+        """Start an agent in the background, for work that goes on beside yours or after your turn.
+
+        `worktree` gives it a git branch of its own. Get its result with task_status.
+        """
         return report(await team.create(context, arguments.agent, arguments.prompt, bool(arguments.worktree)))
 
     @tool(Job, "internal", parallel=True, resumable=True)
     async def task_spawn(arguments: Job, context: ToolContext) -> Output:
-        """Run a task, and wait for its result or its question to you."""
+        """Like task_create, but wait for its result or its question to you."""
         return outcome(await team.spawn(context, arguments.agent, arguments.prompt, bool(arguments.worktree)))
 
-    @tool(Which, "internal", parallel=True)
+    @tool(Which, "internal", parallel=True, resumable=True)
     async def task_status(arguments: Which, context: ToolContext) -> str:
-        """Show a task, or all that you started."""
+        """Get the state or the result of a background task, or of all that you started."""
         found = await team.status(context, arguments.task_id)
+        if arguments.wait and found:
+            found = await team.wait(context, [task.task_id for task in found])
         return "\n\n".join(map(report, found)) or "You have started no task."
 
     @tool(Reply, "internal", resumable=True)

@@ -7,8 +7,7 @@ from pydantic import Field
 
 from veil.core.messages import Message
 from veil.core.tools import ToolContext
-from veil.tools.function import Arguments, tool
-from veil.tools.recall import successful_calls
+from veil.tools.function import Arguments, successful_calls, tool
 
 
 class Todo(Arguments):

@@ -1,5 +1,6 @@
 """The tools of one agent in one session: built in, from Python functions, and from MCP servers."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
@@ -19,11 +20,22 @@ from veil.settings.sections import McpServer
 from veil.tools import deferring, python
 from veil.tools.builtin import TOOLS
 from veil.tools.mcp.prompts import McpPrompt
+from veil.tools.processes import Processes
+from veil.tools.shell import shell_tools
 from veil.tools.skills import skill_tools
 from veil.tools.web import web_tools
 
 if TYPE_CHECKING:
     from veil.tools.mcp.connection import McpConnection
+
+
+ON_REQUEST = ("agent_send", "task_spawn", "task_respond", "task_subscribe", "log_write")
+"""Other tools cover these, so they are offered only once something that the model reads names them."""
+_NAMED = re.compile(rf"\b({'|'.join(ON_REQUEST)})\b")
+_YIELDING = frozenset({"process", "notebook_edit"})
+"""Release 0.1.0 left these names free, so a user's tool may have them."""
+_GUIDING = ("skill", "agent_", "task_")
+"""The tools whose results tell the model what to do next."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +49,19 @@ class McpServerStatus:
 
 class Toolbox:
     def __init__(
-        self, tools: Sequence[Tool], patterns: Sequence[str] | None, warn: Callable[[str], None]
+        self,
+        tools: Sequence[Tool],
+        patterns: Sequence[str] | None,
+        warn: Callable[[str], None],
+        processes: Processes | None = None,
     ) -> None:
         self._patterns, self._warn = patterns, warn
+        self.processes = processes or Processes()
+        self._unnamed = {
+            name for name in ON_REQUEST if not _selects([p for p in patterns or () if p != "*"], name)
+        }
+        self._scanned = 0
+        self._guiding_calls: set[str] = set()
         self._local: dict[str, Tool] = {}
         for tool in tools:
             if self._local.setdefault(tool.spec.name, tool) is not tool:
@@ -51,10 +73,25 @@ class Toolbox:
 
     def offered(self, messages: Sequence[Message]) -> tuple[Tool, ...]:
         """What the model is told about. The tuple is equal from step to step while nothing changes."""
+        self._scan(messages)
         if len(self._added) <= deferring.OFFERED:
             return self._all
         active = deferring.active(messages)
         return (*self._own, *self._finders, *(tool for name, tool in self._added.items() if name in active))
+
+    def mention(self, text: str) -> None:
+        """Offer from now on the tools of `ON_REQUEST` that this text names."""
+        if named := self._unnamed.intersection(_NAMED.findall(text)):
+            self._unnamed -= named
+            self._sort()
+
+    def _scan(self, messages: Sequence[Message]) -> None:
+        for message in messages[self._scanned if self._scanned <= len(messages) else 0 :]:
+            self._guiding_calls.update(call.id for call in message.calls if call.name.startswith(_GUIDING))
+            results = (result.text for result in message.results if result.call_id in self._guiding_calls)
+            prompt = message.text if message.role == "user" else ""
+            self.mention(" ".join([prompt, *results, *(call.name for call in message.calls)]))
+        self._scanned = len(messages)
 
     def get(self, name: str) -> Tool | None:
         """Any tool that the agent has. Deferring only saves context, so a deferred one is found too."""
@@ -106,7 +143,11 @@ class Toolbox:
                     self._warn(f"The MCP server {server.name}'s {name} is left out: the name is taken.")
         for patterns in self._bounds if self._patterns is None else (self._patterns, *self._bounds):
             tools = {name: tool for name, tool in tools.items() if _selects(patterns, name)}
-        self._own = tuple(tool for tool in tools.values() if tool.spec.effect != "unknown")
+        self._own = tuple(
+            tool
+            for name, tool in tools.items()
+            if tool.spec.effect != "unknown" and name not in self._unnamed
+        )
         self._added = {name: tool for name, tool in tools.items() if tool.spec.effect == "unknown"}
         self._all = (*self._own, *self._added.values())
         if len(self._added) > deferring.OFFERED:
@@ -121,7 +162,9 @@ class Toolbox:
 
 
 def _selects(patterns: Sequence[str], name: str) -> bool:
-    """`mcp__server` stands for all the tools of that server."""
+    """`mcp__server` stands for all the tools of that server, and `process` comes with `bash`."""
+    if name == "process" and _selects(patterns, "bash"):
+        return True
     return any(
         fnmatchcase(name, pattern) or (pattern.startswith("mcp__") and name.startswith(f"{pattern}__"))
         for pattern in patterns
@@ -136,15 +179,20 @@ async def open_toolbox(
     extra: Sequence[Tool],
     warn: Callable[[str], None],
 ) -> AsyncIterator[Toolbox]:
-    """Connects the agent's MCP servers, side by side, for the length of the block.
+    """Connects the agent's MCP servers, side by side. They and its processes end with the block.
 
     Raises `SettingsError` if a Python tool cannot be loaded or takes another tool's name.
     """
     functions = [python.load(reference, config.project) for reference in dict.fromkeys(agent.python_tools)]
-    tools = [*TOOLS, *web_tools(config.settings.web), *skill_tools(config), *extra, *functions]
-    box = Toolbox(tools, agent.tools, warn)
+    processes = Processes()
+    added = [*extra, *functions]
+    taken = _YIELDING.intersection(tool.spec.name for tool in added)
+    built_in = [*TOOLS, *shell_tools(processes), *web_tools(config.settings.web), *skill_tools(config)]
+    tools = [*(tool for tool in built_in if tool.spec.name not in taken), *added]
+    box = Toolbox(tools, agent.tools, warn, processes)
+    box.mention(agent.prompt)
     box._check_patterns(agent.name)
-    async with _connected(box, config, agent.mcp_servers, children):
+    async with processes.open(), _connected(box, config, agent.mcp_servers, children):
         yield box
 
 
