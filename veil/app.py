@@ -15,6 +15,7 @@ from veil.core.tasks import Place
 from veil.core.tools import Tool
 from veil.process.children import Children
 from veil.process.presence import present
+from veil.runtime.configurations import Configurations
 from veil.runtime.host import Host
 from veil.runtime.runtime import Runtime
 from veil.settings.loading import load
@@ -64,19 +65,19 @@ async def open_runtime(
             ) from error
         children = Children(presence)
         stack.callback(children.close)
-        observers = []
+        tracer = None
         if config.settings.telemetry.on:
             from veil.runtime.tracing import tracing
 
-            observers.append(
-                stack.enter_context(tracing(config.expand(config.settings.telemetry, "telemetry")))
-            )
+            telemetry = config.expand(config.settings.telemetry, "telemetry")
+            tracer = stack.enter_context(tracing(telemetry, config.settings.providers))
         database = await stack.enter_async_context(open_database(url))
         with ungrouped():
             async with anyio.create_task_group() as group:
                 host = Host(database, Holder.of(presence), children, group, _engine_for)
-                runtime = Runtime(host, config, place, tools, tell)
-                runtime.observers += observers
+                runtime = Runtime(host, Configurations(config, place, tell), tools)
+                if tracer is not None:
+                    host.events.subscribe(tracer)
                 try:
                     yield runtime
                 finally:

@@ -11,9 +11,9 @@ from markdown_it import MarkdownIt
 from tests.cli.samples import PNG
 from tests.support import configure
 from veil.core.messages import Message, Notice, Reasoning, Text, ToolCall, ToolResult
+from veil.core.sessions import SessionRecord
 from veil.core.usage import Spend
-from veil.runtime.records import portable
-from veil.runtime.records.archive import SessionRecord
+from veil.runtime.stored import export
 from veil.settings.providers import ClaudeProvider
 from veil.testing import Call, Think, script
 from veil_engines import child
@@ -56,8 +56,8 @@ def record_of(text):
 @given(texts)
 def test_any_text_survives_json_and_stays_text_in_markdown(text):
     record = record_of(text)
-    assert portable.read_export(portable.as_json(record).encode(), "x").messages == record.messages
-    tokens = MarkdownIt().parse(portable.as_markdown(record))
+    assert export.read_export(export.as_json(record).encode(), "x").messages == record.messages
+    tokens = MarkdownIt().parse(export.as_markdown(record))
     assert [token.tag for token in tokens if token.type == "heading_open"] == ["h1", "h2", "h2", "h2", "h2"]
     assert {inner.type for token in tokens for inner in token.children or ()} <= {"text", "code_inline"}
     assert not any(token.type == "html_block" for token in tokens)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from veil.core.errors import EngineError
 from veil.core.events import QuotaReported, Said, TextDelta, Used
-from veil.core.history import History, Reader
+from veil.core.history import Audience, History
 from veil.core.messages import Image, Message, Notice, Reasoning, Text, ToolCall, ToolResult
 from veil.core.usage import Quota
 from veil.testing import Seen, responses
@@ -164,7 +164,7 @@ def histories(draw):
 @settings(max_examples=60)
 @given(histories())
 def test_any_history_becomes_items_that_a_strict_model_accepts_with_nothing_missing(stored):
-    view = History(Reader("codex")).view(stored)
+    view = History(Audience("codex")).view(stored)
     seen = Seen("codex-cli", json.loads(json.dumps({"input": items.to_items(view)})), {})
     responses.read(seen)
     check_pairs(seen)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.codex.conftest import codex
 from veil.core.errors import NotFound
-from veil.core.history import History, Reader
+from veil.core.history import Audience, History
 from veil.core.messages import Image, Message, Notice, Summary, Text, ToolCall, ToolResult, user_message
 from veil.testing import Call, Fail, Seen, Think, responses, script
 from veil.testing.actions import End
@@ -192,7 +192,7 @@ def test_veils_calls_are_written_under_codexs_own_tools(code_mode):
     ]
     answers = [Message("tool", (ToolResult(call.id, "ok"),)) for call in made]
     stored = [user_message("Go"), Message("assistant", (Text("On it."), *made), "other"), *answers]
-    items = native.to_items(History(Reader("other")).view(stored), code_mode=code_mode)
+    items = native.to_items(History(Audience("other")).view(stored), code_mode=code_mode)
     responses.read(seen := Seen("codex-cli", {"input": items}, {}))
     check_pairs(seen)
     assert (seen.flaws, items[1]["phase"]) == ([], "commentary")

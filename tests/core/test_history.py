@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.core.histories import PIXEL, histories, images_in, tokens_in
-from veil.core.fitting import oldest, tokens
-from veil.core.history import UNKNOWN_OUTCOME, History, Reader, left_out, unanswered, with_results
+from veil.core.history import UNKNOWN_OUTCOME, Audience, History, left_out, unanswered, with_results
 from veil.core.messages import Message, Reasoning, Summary, Text, ToolCall, ToolResult, user_message
+from veil.core.tokens import oldest, tokens
 from veil.core.transcript import quote
 
-readers = st.builds(Reader, st.sampled_from(["earlier", "new"]), st.just("m"), st.booleans())
+readers = st.builds(Audience, st.sampled_from(["earlier", "new"]), st.just("m"), st.booleans())
 
 
 def numbered(*messages):
@@ -61,7 +61,7 @@ def test_a_view_that_grew_step_by_step_equals_one_made_at_once(stored, reader):
 
 @given(histories(), st.integers(0, 100))
 def test_a_compaction_cut_keeps_each_call_with_its_result(stored, percent):
-    reader = Reader("new")
+    reader = Audience("new")
     view = History(reader).view(stored)
     part = oldest(view, tokens(view) * percent / 100)
     summary = Summary("summary", max(message.seq for message in part))
@@ -75,7 +75,7 @@ def test_settled_messages_keep_their_identity():
     stored = numbered(
         user_message("go"), said(ToolCall("a", "bash", {})), result("a", "ok"), said(Text("done"))
     )
-    history = History(Reader("new"))
+    history = History(Audience("new"))
     before = history.view(stored[:3])
     assert all(a is b for a, b in zip(before, history.view(stored), strict=False))
 
@@ -83,19 +83,19 @@ def test_settled_messages_keep_their_identity():
 def test_a_call_at_the_very_end_is_answered_as_unknown():
     stored = numbered(user_message("go"), said(ToolCall("a", "bash", {})))
     assert unanswered(stored) == stored[1].calls
-    assert History(Reader("earlier")).view(stored)[-1].results == [ToolResult("a", UNKNOWN_OUTCOME, True)]
+    assert History(Audience("earlier")).view(stored)[-1].results == [ToolResult("a", UNKNOWN_OUTCOME, True)]
 
 
 def test_opaque_data_returns_only_to_its_provider_and_model():
     stored = numbered(user_message("go"), said(Reasoning("hm"), Text("hi"), opaque={"signature": "s"}))
-    assert History(Reader("earlier", "m")).view(stored)[1] is stored[1]
-    for reader in Reader("earlier", "other"), Reader("new", "m"):
+    assert History(Audience("earlier", "m")).view(stored)[1] is stored[1]
+    for reader in Audience("earlier", "other"), Audience("new", "m"):
         assert History(reader).view(stored)[1] == replace(stored[1], parts=(Text("hi"),), opaque=None)
 
 
 def test_a_reply_that_broke_off_counts_only_if_the_user_answered_it():
     stored = numbered(user_message("go", PIXEL), said(Reasoning("hm"), Text("half"), partial=True))
-    reader = Reader("new", images=False)
+    reader = Audience("new", images=False)
     assert [message.role for message in History(reader).view(stored)] == ["user"]
     assert left_out(stored, reader) == [
         "another model's reasoning",
@@ -114,9 +114,9 @@ def test_a_reply_that_broke_off_counts_only_if_the_user_answered_it():
 def test_a_summary_keeps_the_open_request_word_for_word():
     stored = numbered(user_message("fix x"), said(ToolCall("a", "bash", {})), result("a", "ok"))
     stored = numbered(*stored, Message("note", (Summary("ran bash", 3),)))
-    (stand_in,) = History(Reader("new")).view(stored)
+    (stand_in,) = History(Audience("new")).view(stored)
     assert "ran bash" in stand_in.text and stand_in.text.endswith("fix x")
-    assert len(History(Reader("new", summaries=False)).view(stored)) == 3
+    assert len(History(Audience("new", summaries=False)).view(stored)) == 3
 
 
 def test_a_cut_inside_a_batch_moves_past_its_results():

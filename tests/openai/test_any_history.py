@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from veil.core.engine import Brief
-from veil.core.history import History, Reader
+from veil.core.history import Audience, History
 from veil.core.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult, user_message
 from veil.settings.providers import OpenAIProvider
 from veil_engines.openai.chat_completions import ChatEncoder
@@ -47,7 +47,7 @@ def test_any_history_is_accepted_with_nothing_missing(model, encoder, form):
     def check(plan):
         messages = stored(plan)
         body = encoder(OpenAIProvider(), Brief(system_prompt=""), form).body(
-            History(Reader("a")).view(messages)
+            History(Audience("a")).view(messages)
         )
         response = client.post(f"/v1/{encoder.route}", content=body)
         assert response.status_code == 200, response.text

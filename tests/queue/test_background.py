@@ -14,10 +14,16 @@ from tests.queue.support import arrives, define, until
 from tests.support import configure, veil, veil_json, wait_for
 from veil.app import open_runtime
 from veil.core.errors import NotFound, UsageError
+from veil.core.events import Recorded
 from veil.core.tasks import TurnOptions
 from veil.testing import Call, ScriptedModel, script
 
 COUNT = Call("bash", command="echo x >> count")
+
+
+async def followed(runtime, task_id):
+    feed = runtime.events.follow((await runtime.tasks.get(task_id)).session_id, task_id=task_id)
+    return [news.message.text async for news in feed if isinstance(news, Recorded)]
 
 
 def test_a_task_needs_no_set_up_and_waits_for_an_approval_across_workers(start, home, monkeypatch):
@@ -78,7 +84,7 @@ async def test_answering_cancelling_and_queueing_again():
                 await queue.respond(asking, "Again")
             assert (await roster.wait(asking)).output == "That one"
             await queue.requeue(hanging)
-            assert [message.text async for message in queue.follow(hanging)] == ["hang", "hang"]
+            assert await followed(runtime, hanging) == ["hang", "hang"]
             assert "never" not in [seen.prompt for seen in model.requests]
         hold.set()
 
@@ -159,7 +165,7 @@ def test_a_foreground_team_does_not_import_dbos():
             command, capture_output=True, text=True, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
         )
     assert done.stdout == "done\n"
-    assert "veil.runtime.queue.background" in done.stderr
+    assert "veil.runtime.queue.queue" in done.stderr
     assert "dbos" not in done.stderr
 
 
@@ -167,4 +173,4 @@ async def test_following_a_task_shows_no_other_turn_of_its_session(chain):
     chain(["1", "2", "3"])
     async with open_runtime() as runtime, runtime.session() as session:
         _, second, _ = [await session.run(prompt) for prompt in ("one", "two", "three")]
-        assert [message.text async for message in runtime.queue.follow(second.task_id)] == ["two", "2"]
+        assert await followed(runtime, second.task_id) == ["two", "2"]

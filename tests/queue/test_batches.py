@@ -151,7 +151,7 @@ async def test_a_worktree_that_was_half_made_is_made_again():
     with ScriptedModel(lambda seen: "done") as model:
         configure(providers={"api": model.provider()})
         async with open_runtime() as runtime:
-            place = await runtime.new_worktree()
+            place = await runtime.pool.new_worktree()
             folder = Path(place.cwd)
             git("worktree", "add", "--lock", "--no-checkout", "-b", f"veil/{folder.name}", str(folder))
             folder.with_suffix(".making").touch()

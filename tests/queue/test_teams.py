@@ -116,7 +116,7 @@ async def test_a_circle_of_waits_and_a_stranger_are_refused(team):
     stranger = await team({"boss": ["private"]})
 
     def ask_the_parent(seen):
-        parent = next(s.id for s in team.runtime.open_sessions if s.info.title == "middle")
+        parent = next(s.id for s in team.runtime.pool.open_sessions if s.info.title == "middle")
         return [
             Call("agent_message", session_id=parent, message="Well?"),
             Call("agent_message", session_id=stranger.session_id, message="Well?"),

@@ -10,7 +10,7 @@ from veil.core.errors import LimitReached
 from veil.core.events import Sleeping
 from veil.core.messages import Summary, ToolCall, ToolResult
 from veil.core.tasks import TurnOptions
-from veil.runtime.turns.nudges import FAILURES, REPEATS, Progress
+from veil.runtime.turn.limits import FAILURES, REPEATS, LoopDetector
 from veil.testing import ENGINES, Call, End, Fail
 
 DOLLAR_A_STEP = {"prices": {"input": 0, "output": 100_000}}
@@ -66,7 +66,7 @@ async def test_a_looping_agent_is_nudged_then_stopped(chain, engine):
 
 
 def steps_until_stopped(steps):
-    progress = Progress(None, 50)
+    progress = LoopDetector(None, 50)
     for count, (name, text, failed) in enumerate(itertools.islice(steps, 200), 1):
         progress.saw(ToolCall("id", name, {}), ToolResult("id", text, failed))
         try:

@@ -76,14 +76,15 @@ def state(status):
 
 
 @asynccontextmanager
-async def served(queue=False, **options):
+async def served(queue=False, idle_seconds=600):
     """Gives a client, with the server's runtime as `.runtime`."""
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(listen(0))
         runtime = await stack.enter_async_context(open_runtime())
         if queue:
             await stack.enter_async_context(runtime.queue.serving())
-        await stack.enter_async_context(serving(runtime, listener, TOKEN, **options))
+        runtime.pool.idle_seconds = idle_seconds
+        await stack.enter_async_context(serving(runtime, listener, TOKEN))
         url = "http://{}:{}".format(*listener.getsockname())
         api = await stack.enter_async_context(Api(base_url=url, headers=AUTHORIZED, timeout=60, verify=False))
         api.runtime = runtime

@@ -8,7 +8,7 @@ import pytest
 from tests.core.histories import PIXEL
 from tests.server.running import served, state
 from veil.app import open_runtime
-from veil.runtime.serving import remote
+from veil.runtime import pool
 from veil.testing import Call, End, Fail, Pause
 
 
@@ -55,7 +55,7 @@ async def test_a_session_is_sent_to_searched_paged_and_reshaped(chain):
         await api.ok("DELETE", session)
         assert [s["session_id"] for s in await api.ok("GET", "/sessions")] == [fork["session_id"]]
         assert await api.refusal("GET", session) == (404, "not_found")
-        assert api.runtime.open_sessions == []
+        assert api.runtime.pool.open_sessions == []
 
 
 async def test_a_turn_is_steered_stopped_and_resumed(chain):
@@ -138,11 +138,11 @@ async def test_a_warm_engine_serves_the_next_turn_and_ends_when_idle(chain):
 async def test_only_so_many_sessions_stay_warm(chain):
     chain(lambda seen: "Done.")
     async with served() as api:
-        sessions = [await api.new_session() for _ in range(remote.MOST_IDLE + 1)]
+        sessions = [await api.new_session() for _ in range(pool.MOST_IDLE + 1)]
         for session in sessions:
             await api.say(session, "Go")
-        await api.until("/sessions", lambda _: len(api.runtime.open_sessions) == remote.MOST_IDLE)
-        assert [f"/sessions/{kept.id}" for kept in api.runtime.open_sessions] == sessions[1:]
+        await api.until("/sessions", lambda _: len(api.runtime.pool.open_sessions) == pool.MOST_IDLE)
+        assert [f"/sessions/{kept.id}" for kept in api.runtime.pool.open_sessions] == sessions[1:]
 
 
 @pytest.mark.parametrize("provider", ["a", "none"])

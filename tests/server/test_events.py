@@ -8,7 +8,7 @@ import anyio
 from tests.server.running import TOKEN, served, state
 from veil.app import open_runtime
 from veil.core.events import Recorded, TextDelta
-from veil.runtime.serving.following import BACKLOG, State, follow
+from veil.runtime.events import BACKLOG, State
 from veil.testing import Call, Pause
 
 LOOK = Call("list_dir")
@@ -31,7 +31,7 @@ async def test_a_client_that_keeps_dropping_misses_nothing_and_ends_no_turn(chai
         assert [event["message"] for event in heard if event["id"]] == await api.ok(
             "GET", f"{session}/messages"
         )
-        await api.until("/sessions", lambda _: not api.runtime.host.followers)
+        await api.until("/sessions", lambda _: not api.runtime.events.followers)
 
 
 async def test_deltas_come_before_their_message_and_the_state_after_it(chain):
@@ -73,7 +73,7 @@ async def test_a_reader_that_stalls_loses_deltas_and_no_message(chain):
     chain([[*["x"] * (BACKLOG + 50), LOOK], ["y", "z"]])
     async with open_runtime() as runtime, runtime.session() as session:
         await session.save()
-        async with aclosing(follow(runtime, session.id)) as feed:
+        async with aclosing(runtime.events.follow(session.id)) as feed:
             assert isinstance(await anext(feed), State)
             assert (await session.run("Go")).status == "completed"
             heard = []
@@ -92,9 +92,8 @@ async def test_a_client_that_never_reads_holds_up_neither_the_turn_nor_the_serve
         await stalled.send(f"{head}\r\n\r\n".encode())
         assert b"200 OK" in await stalled.receive(20)
         assert len((await api.say(session, "Go"))["output"]) == 6_000_000
-        followers = api.runtime.host.followers
-        assert len(followers) == 1
-    assert not followers
+        assert api.runtime.events.followers == 1
+    assert not api.runtime.events.followers
     await stalled.aclose()
 
 

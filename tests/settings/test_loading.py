@@ -285,7 +285,7 @@ def test_loading_imports_nothing_heavy(home, write):
     program = """
 import json, pathlib, sys
 from veil.runtime.conversation import prompt
-from veil.runtime.turns import structured
+from veil.runtime.turn import structured
 from veil.settings.loading import load
 config = load(pathlib.Path())
 prompt.assemble(config, config.agent())

@@ -11,7 +11,7 @@ from jsonschema import Draft202012Validator
 
 from veil.core.errors import UsageError
 from veil.core.strict import StrictSchemaError, check_strict, to_strict
-from veil.runtime.turns.structured import Answer
+from veil.runtime.turn.structured import OutputSchema
 
 TEXT, NUMBER, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
 
@@ -116,7 +116,7 @@ def cases(draw, depth=3):
 @given(cases())
 def test_what_strict_form_forces_is_read_back_as_the_plain_value(case):
     inner, value, forced = case
-    answer = Answer(record("it", it=inner))
+    answer = OutputSchema(record("it", it=inner))
     check_strict(answer.strict)
     assert to_strict(answer.strict) == answer.strict
     assert accepts(answer.strict, {"it": forced})
@@ -126,7 +126,7 @@ def test_what_strict_form_forces_is_read_back_as_the_plain_value(case):
 def test_nulls_that_the_schema_allows_or_requires_stay():
     union = {"oneOf": [record("x", x=TEXT, y=TEXT), record("x", x=NULL, y=TEXT)]}
     schema = record(note={"type": ["string", "null"]}, either=union, next={"$ref": "#"}, size=NUMBER)
-    answer = Answer(schema | {"$schema": "http://json-schema.org/draft-07/schema#"})
+    answer = OutputSchema(schema | {"$schema": "http://json-schema.org/draft-07/schema#"})
     reply = {"note": None, "either": {"x": None, "y": None}, "next": {"size": None, "next": None}}
     assert answer.read(json.dumps(reply)) == {"note": None, "either": {"x": None}, "next": {}}
 
@@ -142,7 +142,7 @@ def test_nulls_that_the_schema_allows_or_requires_stay():
     ],
 )
 def test_the_json_is_found_in_a_reply(reply):
-    assert Answer(record("a", a=TEXT, b=NUMBER)).read(reply) == {"a": "``` }"}
+    assert OutputSchema(record("a", a=TEXT, b=NUMBER)).read(reply) == {"a": "``` }"}
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_the_json_is_found_in_a_reply(reply):
 )
 def test_a_wrong_reply_gets_words_for_the_model(reply, words):
     with pytest.raises(ValueError, match=words):
-        Answer(record("a", a=TEXT, b=NUMBER)).read(reply)
+        OutputSchema(record("a", a=TEXT, b=NUMBER)).read(reply)
 
 
 @pytest.mark.parametrize(
@@ -177,12 +177,12 @@ def test_a_wrong_reply_gets_words_for_the_model(reply, words):
     ],
 )
 def test_what_strict_form_cannot_express_is_still_read(schema, value):
-    answer = Answer(schema)
+    answer = OutputSchema(schema)
     assert (answer.strict, answer.read(json.dumps(value))) == (None, value)
 
 
 def test_keywords_that_strict_mode_may_refuse_are_enforced_locally():
-    answer = Answer(record("a", a=TEXT | {"minLength": 2, "default": "xy"}))
+    answer = OutputSchema(record("a", a=TEXT | {"minLength": 2, "default": "xy"}))
     assert answer.strict["properties"] == {"a": TEXT}
     with pytest.raises(ValueError, match="too short"):
         answer.read('{"a": "x"}')
@@ -206,13 +206,13 @@ def test_keywords_that_strict_mode_may_refuse_are_enforced_locally():
 )
 def test_a_wrong_schema_is_refused_before_any_request(schema, words):
     with pytest.raises(UsageError, match=words):
-        Answer(schema)
+        OutputSchema(schema)
 
 
 def test_a_remote_reference_is_never_fetched():
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.setblocking(False)
         with pytest.raises(UsageError, match="fetches nothing"):
-            Answer(record(a={"$ref": f"http://127.0.0.1:{server.getsockname()[1]}/a.json"}))
+            OutputSchema(record(a={"$ref": f"http://127.0.0.1:{server.getsockname()[1]}/a.json"}))
         with pytest.raises(BlockingIOError):
             server.accept()

@@ -61,11 +61,11 @@ async def test_a_write_without_the_lease_is_refused():
     async with open_runtime() as one, open_runtime() as two:
         database, me = one.host.database, one.host.holder
         await database.run(sessions.create, SessionInfo(session_id="s", cwd="/"))
-        async with one.host.lease("s"):
+        async with one.host.leases.hold("s"):
             await database.run(messages.append, "s", me.id, [user_message("kept")])
             assert not await database.run(leases.acquire, "s", two.host.holder)
             await database.run(leases.leave, me)  # as when it is taken for dead
-            async with two.host.lease("s"):
+            async with two.host.leases.hold("s"):
                 with pytest.raises(LeaseLost):
                     await database.run(messages.append, "s", me.id, [user_message("refused")])
         assert [message.text for message in await two.sessions.messages("s")] == ["kept"]

@@ -11,15 +11,15 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 FORGETS_THE_STEPS = """
-from veil.runtime.conversation.ledger import Ledger
+from veil.runtime.conversation.log import Log
 
-refresh = Ledger.refresh
+refresh = Log.refresh
 
 async def forgetful(self):
     await refresh(self)
     self.messages = [message for message in self.messages if message.role == "user"]
 
-Ledger.refresh = forgetful
+Log.refresh = forgetful
 """
 
 HIDES_A_FAILURE = """

@@ -24,7 +24,8 @@ from veil.core.errors import NotFound, SessionBusy, SettingsError, UsageError, V
 from veil.core.tasks import TurnOptions
 from veil.core.usage import Usage
 from veil.process.wire import Wire
-from veil.runtime.runtime import Runtime, withheld
+from veil.runtime.configurations import withheld
+from veil.runtime.runtime import Runtime
 from veil.settings.places import find_root
 
 P = ParamSpec("P")
@@ -91,9 +92,9 @@ class Agent:
         self.editor = Editor(connection)
         self.group.start_soon(self.editor.deliver)
 
-    def cancel_all(self) -> None:
+    def suspend_all(self) -> None:
         for conversation in self._open.values():
-            conversation.cancel()
+            conversation.suspend()
 
     async def initialize(
         self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
@@ -170,7 +171,7 @@ class Agent:
     async def set_session_mode(
         self, /, session_id: str, mode_id: str, **_: Any
     ) -> schema.SetSessionModeResponse:
-        self._conversation(session_id).choose("mode", mode_id)
+        await self._conversation(session_id).choose("mode", mode_id)
         return schema.SetSessionModeResponse()
 
     @_method
@@ -178,7 +179,7 @@ class Agent:
         self, /, session_id: str, config_id: str, value: str | bool, **_: Any
     ) -> schema.SetSessionConfigOptionResponse:
         conversation = self._conversation(session_id)
-        conversation.choose(config_id, str(value))
+        await conversation.choose(config_id, str(value))
         return schema.SetSessionConfigOptionResponse(config_options=conversation.choices())
 
     @_method
@@ -205,7 +206,9 @@ class Agent:
                 self._open[id].require_idle()
                 await self._open[id].session.save()  # it may have had no turn yet
                 await self._open.pop(id).close()
-            session = await runtime.open_session(id, self._name if id is None else None, "chat", place)
+            session = await runtime.open_session(
+                id, self._name if id is None else None, "chat", place, attended=True
+            )
             try:
                 warnings = [*session.config.warnings, *filter(None, [withheld(session.config)])]
                 session.add_servers(read_servers(servers or (), warnings.append))
@@ -224,5 +227,5 @@ async def serve(runtime: Runtime, agent_name: str | None, flags: TurnOptions) ->
     """Until stdin ends. The turns that are still running are then stored as interrupted."""
     async with anyio.create_task_group() as group:
         agent = Agent(runtime, group, agent_name, flags)
-        await acp.run_agent(cast(acp.Agent, agent), Transport(Wire(), agent.cancel_all))
+        await acp.run_agent(cast(acp.Agent, agent), Transport(Wire(), agent.suspend_all))
         group.cancel_scope.cancel()

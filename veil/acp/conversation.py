@@ -16,9 +16,9 @@ from veil.core.events import Event, TurnStarted
 from veil.core.messages import Image
 from veil.core.tasks import PermissionMode, Task, TurnOptions
 from veil.core.wording import MODES
-from veil.runtime import router
-from veil.runtime.records.roster import Roster
+from veil.runtime import routing
 from veil.runtime.session import Session
+from veil.runtime.stored.tasks import StoredTasks
 from veil.settings.mistakes import suggest
 
 Choice = schema.SessionConfigOptionSelect | schema.SessionConfigOptionBoolean
@@ -43,14 +43,12 @@ class Conversation:
     """Raises `UsageError` if no turn could start. `warnings` are shown with the first one."""
 
     def __init__(
-        self, session: Session, tasks: Roster, feed: Feed, flags: TurnOptions, warnings: Sequence[str]
+        self, session: Session, tasks: StoredTasks, feed: Feed, flags: TurnOptions, warnings: Sequence[str]
     ) -> None:
         self.session, self.feed = session, feed
         self._tasks, self._flags, self._warnings = tasks, flags, list(warnings)
-        agent = session.config.agent(session.info.agent, session.info.mode)
         # Settled now, so that the mode which the editor shows is always the one that holds.
-        self._mode = router.permission_mode(agent, flags, session.chain(flags)[0])
-        self._provider = AUTOMATIC
+        self._mode = session.info.choices.permission_mode or session.mode(flags)
         self._titled = False
         self._turn: anyio.CancelScope | None = None
         self._idle = anyio.Event()
@@ -79,6 +77,10 @@ class Conversation:
             self._idle.set()
 
     def cancel(self) -> None:
+        self.session.interrupt()
+        self.suspend()
+
+    def suspend(self) -> None:
         if self._turn is not None:
             self._turn.cancel()
 
@@ -96,7 +98,9 @@ class Conversation:
         """Newer editors read these in place of `modes`, so the mode is here too."""
         option = schema.SessionConfigSelectOption
         modes = [option(value=id, name=_MODE_NAMES[id], description=MODES[id]) for id in MODES]
-        chain = ", then ".join(route.provider for route in self.session.chain(self._flags))
+        chain = ", then ".join(
+            route.provider for route in routing.chain(self.session.config, self.session.agent(), self._flags)
+        )
         providers = [option(value=AUTOMATIC, name="Automatic", description=chain)]
         for name, entry in self.session.config.settings.providers.items():
             providers.append(option(value=name, name=name, description=entry.model or entry.type))
@@ -107,43 +111,53 @@ class Conversation:
                 id="provider",
                 name="Provider",
                 category="model",
-                current_value=self._provider,
+                current_value=self._provider(),
                 options=providers,
             ),
         ]
 
-    def choose(self, id: str, value: str) -> None:
-        """For the turns to come. Raises `UsageError`."""
+    async def choose(self, id: str, value: str) -> None:
+        """Raises `UsageError`."""
         if id == "mode":
             if value not in MODES:
                 raise UsageError(f"There is no mode {value!r}. {suggest(value, MODES)}")
-            self._mode = cast(PermissionMode, value)
-            self.feed.post(schema.CurrentModeUpdate(current_mode_id=value))
-        elif id == "provider":
-            if value != AUTOMATIC:
-                self.session.config.provider(value)
-            self._provider = value
-        else:
+            await self.session.choose(permission_mode=value)
+            return self._show_mode(cast(PermissionMode, value))
+        if id != "provider":
             raise UsageError(f"There is no option {id!r}. There are mode and provider.")
+        if value != AUTOMATIC:
+            self.session.config.provider(value)
+        await self.session.choose(provider=None, prefer=None if value == AUTOMATIC else value, model=None)
         self.feed.post(schema.ConfigOptionUpdate(config_options=self.choices()))
         if self._turn is not None:
-            self.feed.remark(f"The new {id} holds from the next prompt. Stop this turn to change it now.")
+            self.feed.remark("The new provider holds from the next prompt. Stop this turn to change it now.")
+        return None
+
+    def _show_mode(self, mode: PermissionMode) -> None:
+        self._mode = mode
+        self.feed.post(schema.CurrentModeUpdate(current_mode_id=mode))
+        self.feed.post(schema.ConfigOptionUpdate(config_options=self.choices()))
+
+    def _provider(self) -> str:
+        choices = self.session.info.choices
+        name = (choices.provider or choices.prefer or "").partition("/")[0]
+        return name if name in self.session.config.settings.providers else AUTOMATIC
 
     def _options(self) -> TurnOptions:
         options = replace(self._flags, permission_mode=self._mode)
-        if self._provider == AUTOMATIC:
-            return options
-        return replace(options, provider=None, prefer=self._provider, model=None)
+        return options if self._provider() == AUTOMATIC else replace(options, provider=None, model=None)
 
     async def _run(self, text: str, images: Sequence[Image]) -> Task:
         session, asker = self.session, EditorAsker(self.feed)
         await session.refresh()
+        if (chosen := session.info.choices.permission_mode) and chosen != self._mode:  # in another front end
+            self._show_mode(chosen)
         last = await self._tasks.get(session.info.task_id) if session.info.task_id else None
         if last is None or last.status != "waiting" or not isinstance(last.pending, Question):
             return await session.run(text, self._options(), images=images, asker=asker)
         if images:
             raise UsageError("The agent waits for an answer to its question. Send that first, with no image.")
-        return await session.resume(last.task_id, self._options(), asker=asker, answer=text)
+        return await session.resume(last.task_id, self._options(), asker=asker, answer=text).result()
 
     def _respond(self, task: Task) -> schema.PromptResponse:
         reason: schema.StopReason = "cancelled" if task.status in ("interrupted", "cancelled") else "end_turn"

@@ -1,9 +1,10 @@
 """A program's callbacks as the one who answers for a turn, and a task's answer as a pydantic model."""
 
 import inspect
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TypeVar, get_args, get_type_hints
 
 from pydantic import BaseModel, ValidationError
 
@@ -31,23 +32,43 @@ class Callbacks:
 
     on_approval: OnApproval | None
     on_question: OnQuestion | None
+    raised: list[Exception] = field(default_factory=list)
+
+    @contextmanager
+    def answering(self) -> Iterator["Callbacks | None"]:
+        """The asker for one run. What a callback raises fails the task, and then comes out of this block."""
+        own = replace(self, raised=[])
+        yield own if self.on_approval or self.on_question else None
+        if own.raised:
+            raise own.raised[0]
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, ToolError | VeilError):
+                self.raised.append(error)
+            raise
 
     async def approve(self, approval: Approval) -> Decision:
         if self.on_approval is None:
             return Decision("deny", "Nobody is here to approve it.")
-        answer = self.on_approval(approval)
-        answer = await answer if inspect.isawaitable(answer) else answer
-        if isinstance(answer, Decision) and answer.answer in ("once", "session", "deny"):
-            return answer
-        if isinstance(answer, bool):
-            return Decision("once" if answer else "deny")
-        raise TypeError(f"on_approval must return True, False or a Decision, not {answer!r}.")
+        with self._watched():
+            answer = self.on_approval(approval)
+            answer = await answer if inspect.isawaitable(answer) else answer
+            if isinstance(answer, Decision) and answer.answer in get_args(get_type_hints(Decision)["answer"]):
+                return answer
+            if isinstance(answer, bool):
+                return Decision("once" if answer else "deny")
+            raise TypeError(f"on_approval must return True, False or a Decision, not {answer!r}.")
 
     async def ask(self, question: Question) -> str:
         if self.on_question is None:
             raise ToolError("Nobody is there to answer. Use your best judgement, and say what you assumed.")
-        answer = self.on_question(question)
-        return await answer if inspect.isawaitable(answer) else answer
+        with self._watched():
+            answer = self.on_question(question)
+            return await answer if inspect.isawaitable(answer) else answer
 
 
 def as_model(model: type[M], task: Task) -> M:

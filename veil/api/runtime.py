@@ -9,7 +9,6 @@ from veil import app
 from veil.api.answering import Callbacks, M, OnApproval, OnQuestion
 from veil.api.options import Options, turn_options
 from veil.api.session import Session
-from veil.core.asking import Asker
 from veil.core.messages import Image, Message
 from veil.core.sessions import SessionInfo
 from veil.core.tasks import Task
@@ -20,14 +19,14 @@ from veil.tools.python import from_function
 class Runtime:
     """Made by `open_runtime`. Many tasks may use it at once."""
 
-    def __init__(self, inner: runtime.Runtime, asker: Asker | None) -> None:
-        self._inner, self._asker = inner, asker
+    def __init__(self, inner: runtime.Runtime, callbacks: Callbacks) -> None:
+        self._inner, self._callbacks = inner, callbacks
 
     @asynccontextmanager
     async def session(self, id: str | None = None, *, agent: str | None = None) -> AsyncIterator[Session]:
         """A stored session, from any front end, or a new one. Raises `NotFound` and `SettingsError`."""
         async with self._inner.session(id, agent) as session:
-            yield Session(session, self._asker)
+            yield Session(session, self._callbacks)
 
     async def run(
         self,
@@ -56,7 +55,8 @@ class Runtime:
 
     async def resume(self, task_id: str, *, answer: str | None = None, **options: Unpack[Options]) -> Task:
         """Carry a task on from its stored messages. `answer` is for one that is waiting."""
-        return await self._inner.resume(task_id, turn_options(options), asker=self._asker, answer=answer)
+        with self._callbacks.answering() as asker:
+            return await self._inner.resume(task_id, turn_options(options), asker=asker, answer=answer)
 
     async def task(self, task_id: str) -> Task:
         return await self._inner.tasks.get(task_id)
@@ -86,6 +86,5 @@ async def open_runtime(
     Without `on_approval`, a call that needs approval is denied. Leaving the block ends every process that
     Veil started. Raises `SettingsError` and `StoreError`.
     """
-    asker = Callbacks(on_approval, on_question) if on_approval or on_question else None
     async with app.open_runtime(cwd, settings_file, trust, list(map(from_function, tools))) as inner:
-        yield Runtime(inner, asker)
+        yield Runtime(inner, Callbacks(on_approval, on_question))

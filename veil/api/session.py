@@ -8,11 +8,10 @@ from typing import Unpack
 import anyio
 from anyio.abc import ObjectReceiveStream
 
-from veil.api.answering import M, as_model
+from veil.api.answering import Callbacks, M, as_model
 from veil.api.options import Options, turn_options
-from veil.core.asking import Asker
-from veil.core.errors import UsageError, ungrouped
-from veil.core.events import Event
+from veil.core.errors import UsageError
+from veil.core.events import Event, TurnEnded
 from veil.core.messages import Image, Message
 from veil.core.tasks import Task
 from veil.runtime import session
@@ -39,8 +38,8 @@ class Stream:
 class Session:
     """Made by `Runtime.session`. Its engines stay warm until that block ends."""
 
-    def __init__(self, inner: session.Session, asker: Asker | None) -> None:
-        self._inner, self._asker = inner, asker
+    def __init__(self, inner: session.Session, callbacks: Callbacks) -> None:
+        self._inner, self._callbacks = inner, callbacks
 
     @property
     def id(self) -> str:
@@ -55,7 +54,8 @@ class Session:
 
         Raises `UsageError`, `SessionBusy` or `StoreError` if the turn cannot start.
         """
-        return await self._inner.run(prompt, turn_options(options), images=images, asker=self._asker)
+        with self._callbacks.answering() as asker:
+            return await self._inner.run(prompt, turn_options(options), images=images, asker=asker)
 
     async def run_as(
         self, output: type[M], prompt: str, *, images: Sequence[Image] = (), **options: Unpack[Options]
@@ -70,24 +70,24 @@ class Session:
     ) -> AsyncIterator[Stream]:
         """Run one turn and watch it. A slow reader does not hold it up; leaving early interrupts it."""
         send, receive = anyio.create_memory_object_stream[Event](math.inf)
-        stream, begun = Stream(receive), anyio.Event()
+        stream = Stream(receive)
 
-        async def run() -> None:
-            unsubscribe = self._inner.subscribe(send.send_nowait)
-            try:
-                begun.set()
-                stream._task = await self.run(prompt, images=images, **options)
-            finally:
-                unsubscribe()
+        def hear(event: Event) -> None:
+            send.send_nowait(event)
+            if isinstance(event, TurnEnded):
+                stream._task = event.task
                 send.close()
 
-        with receive, ungrouped():
-            async with anyio.create_task_group() as group:
-                group.start_soon(run)
-                await begun.wait()
+        with send, receive, self._callbacks.answering() as asker:
+            turn = self._inner.start(prompt, turn_options(options), images=images, asker=asker, listener=hear)
+            try:
+                await turn.started()
                 yield stream
-                if stream._task is None:
-                    self.interrupt()
+                turn.stop()
+            finally:
+                turn.suspend()
+                with anyio.CancelScope(shield=True):
+                    await turn.wait()
 
     def steer(self, text: str) -> bool:
         """Give the running turn a user message for its next step. False if none is running."""

@@ -1,6 +1,7 @@
 """A task that a worker runs: handing it over, and watching it."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
@@ -33,13 +34,16 @@ def queue_task(common: Common, format: Format, queue: Callable[["Runtime"], Awai
 
 def follow_task(common: Common, task_id: str, json: bool) -> NoReturn:
     async def follow(runtime: "Runtime") -> tuple[Task, str]:
-        progress, calls = Progress((await runtime.tasks.order(task_id)).place.cwd), dict[str, ToolCall]()
-        async for message in runtime.queue.follow(task_id):
-            progress(Recorded(message))
-            calls |= {call.id: call for call in message.calls}
-            for result in message.results:
-                if call := calls.pop(result.call_id, None):
-                    progress(ToolFinished(call, result))
+        task, calls = await runtime.tasks.get(task_id), dict[str, ToolCall]()
+        progress = Progress((await runtime.tasks.request(task_id)).place.cwd)
+        async with aclosing(runtime.events.follow(task.session_id, task_id=task.task_id)) as feed:
+            async for news in feed:
+                if isinstance(news, Recorded):
+                    progress(news)
+                    calls |= {call.id: call for call in news.message.calls}
+                    for result in news.message.results:
+                        if call := calls.pop(result.call_id, None):
+                            progress(ToolFinished(call, result))
         return await runtime.tasks.get(task_id), progress.cwd
 
     task, cwd = run(common, follow)

@@ -72,20 +72,17 @@ class Watcher:
             self.fault = error
             self._give_up()
 
-    async def follow(self, runtime: "Runtime", work: Awaitable[Task]) -> None:
+    async def follow(self, work: Awaitable[Task]) -> None:
         try:
             with ungrouped():
                 async with anyio.create_task_group() as group:
                     self.scope = group.cancel_scope
                     if not self._silent:
                         group.start_soon(self.progress.tick)
-                    self(TurnEnded(await work))
+                    self(TurnEnded(await work))  # for a task that had no need to run
                     group.cancel_scope.cancel()
         finally:
             self.progress.clear()
-            if self.task is not None and not self.ended:
-                with anyio.CancelScope(shield=True):
-                    self(TurnEnded(await runtime.tasks.get(self.task.task_id)))
 
     def _give_up(self) -> None:
         """Nobody reads on, so no more tokens are spent."""
@@ -116,7 +113,7 @@ def run_task(
         watcher.progress.line(line, "yellow")
 
     try:
-        run(common, lambda runtime: watcher.follow(runtime, start(runtime, watcher)), tell=tell)
+        run(common, lambda runtime: watcher.follow(start(runtime, watcher)), tell=tell)
     except VeilError as error:
         if not watcher.ended:
             raise
@@ -136,10 +133,11 @@ def print_answer(task: Task, structured: bool = False) -> None:
 
 
 def explain_denials(task: Task, cwd: str) -> None:
-    for denial in task.denied[:_DENIALS_SHOWN]:
+    denied = (*task.denied, *task.subagent_denied)
+    for denial in denied[:_DENIALS_SHOWN]:
         err(f"{call_line(denial.call, cwd)}: {one_line(denial.reason, 400)}", "yellow")
-    if len(task.denied) > _DENIALS_SHOWN:
-        err(f"{len(task.denied) - _DENIALS_SHOWN} more were denied: see `veil tasks show {task.task_id}`.")
+    if len(denied) > _DENIALS_SHOWN:
+        err(f"{len(denied) - _DENIALS_SHOWN} more were denied: see `veil tasks show {task.task_id}`.")
 
 
 def explain(task: Task, cwd: str = "") -> None:

@@ -9,7 +9,7 @@ from veil.core.engine import Capabilities
 from veil.core.errors import EngineError
 from veil.core.messages import JsonObject
 from veil.core.redaction import Redactor
-from veil.runtime import router
+from veil.runtime import routing
 from veil.runtime.runtime import Runtime
 from veil.settings.cli_provider import CliProvider, preset_defaults
 from veil.settings.variables import REFERENCE
@@ -31,7 +31,7 @@ class Inspection:
 
 async def inspect(runtime: Runtime, name: str) -> Inspection:
     config = await runtime.configuration()
-    route = router.resolve(config, name)
+    route = routing.resolve(config, name)
     entry, redact = config.settings.providers[name], config.redactor()
     values, preset = entry.model_dump(mode="json"), {}
     if isinstance(entry, CliProvider):
@@ -48,7 +48,9 @@ async def inspect(runtime: Runtime, name: str) -> Inspection:
     }
     shown = {key: _masked(value, redact, key in _PRIVATE) for key, value in values.items()}
     try:
-        return Inspection(name, shown, sources, runtime.host.engine(route, config.cwd).capabilities, None)
+        return Inspection(
+            name, shown, sources, (await runtime.host.engine(route, config.cwd)).capabilities, None
+        )
     except EngineError as error:
         return Inspection(name, shown, sources, None, redact(str(error)))
 

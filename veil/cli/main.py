@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import sys
+import threading
 from contextlib import suppress
 from difflib import get_close_matches
 from importlib import import_module
@@ -139,10 +140,21 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     for number in stop_signals():
         signal.signal(number, signal.default_int_handler)
-    status = execute(sys.argv[1:])
-    # Everything is closed by now, and tearing down the imported modules would add a fifth to a short task.
-    atexit._run_exitfuncs()
+    statuses: list[int] = []
+    atexit.register(_leave, statuses)  # first, so that it runs after all that is registered later
+    statuses.append(execute(sys.argv[1:]))
+    # Python waits for threads before it exits, and one that was left behind in a read may never end.
+    if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.main_thread()):
+        patience = threading.Timer(0.25, _leave, [statuses])
+        patience.daemon = True
+        patience.start()
+    sys.exit(statuses[0])
+
+
+def _leave(statuses: list[int]) -> None:
+    """Everything is closed by now, and tearing down the modules would add a fifth to a short task."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(OSError):
             stream.flush()
-    os._exit(status)
+    if statuses:
+        os._exit(statuses[0])

@@ -16,9 +16,9 @@ from veil.core.errors import NotFound, UsageError
 from veil.core.wording import count, one_line, printable
 
 if TYPE_CHECKING:
-    from veil.runtime.records.importing import Importable, Imported
-    from veil.runtime.records.portable import Export
     from veil.runtime.runtime import Runtime
+    from veil.runtime.stored.export import Export
+    from veil.runtime.stored.importing import Importable, Imported
 
 SessionId = Annotated[str, typer.Argument(metavar="ID", help="A session's id, or four or more of its start.")]
 
@@ -41,11 +41,11 @@ def export(
     if json and format not in (None, "json"):
         raise UsageError("Give --json or --format markdown, not both.")
     record = run(common, lambda runtime: runtime.sessions.record(id))
-    from veil.runtime.records import portable
+    from veil.runtime.stored.export import as_json, as_markdown
 
     by_name = format is None and output is not None and output.suffix.lower() == ".json"
-    as_json = json or format == "json" or by_name
-    text = portable.as_json(record) if as_json else printable(portable.as_markdown(record))
+    wants_json = json or format == "json" or by_name
+    text = as_json(record) if wants_json else printable(as_markdown(record))
     if output is None or str(output) == "-":
         write(sys.stdout, text)
         return
@@ -91,18 +91,24 @@ def bring_in(
 
     With no argument, list the sessions that can be imported.
     """
-    from veil.runtime.records.importing import Importer, pick
+    from veil.runtime.stored.importing import Importer, pick
 
     if names and everything:
         raise UsageError("Name what to import, or give --all, not both.")
     if not names and not everything:
-        _list(run(common, lambda runtime: Importer(runtime).find(source, err)), json)
+        _list(
+            run(
+                common,
+                lambda runtime: Importer(runtime.host, runtime.config, runtime.sessions).find(source, err),
+            ),
+            json,
+        )
         return
     exports = {name: _read(name) for name in dict.fromkeys(names or ()) if _is_file(name)}
     ids = [name.strip() for name in names or () if name not in exports]
 
     async def add(runtime: "Runtime") -> list["Imported"]:
-        importer = Importer(runtime, again=again)
+        importer = Importer(runtime.host, runtime.config, runtime.sessions, again=again)
         found = await importer.find(source, err) if ids or everything else []
         chosen = found if everything else [pick(found, id) for id in ids]
         imported = [await importer.add_export(export) for export in exports.values()]
@@ -123,7 +129,7 @@ def _is_file(name: str) -> bool:
 
 
 def _read(name: str) -> "Export":
-    from veil.runtime.records.portable import MAX_BYTES, read_export
+    from veil.runtime.stored.export import MAX_BYTES, read_export
 
     try:
         with os.fdopen(0, "rb", closefd=False) if name == "-" else Path(name).open("rb") as file:

@@ -78,6 +78,22 @@ class EngineError(VeilError):
         """Of an overflow: how many tokens a request may have, if the provider has said."""
 
 
+class NoTurn(VeilError):
+    """No turn is running in the session."""
+
+
+def describe_bug(error: BaseException) -> str:
+    """An unexpected exception in one line, with the place that raised it. The debug log gets the rest."""
+    import logging
+    import traceback
+
+    error = sole(error)
+    logging.getLogger("veil").debug("An unexpected exception.", exc_info=error)
+    frames = traceback.extract_tb(error.__traceback__)[-1:]
+    places = "".join(f" at {frame.filename}:{frame.lineno}" for frame in frames)
+    return f"A bug in Veil or in a plugin: {error!r}{places}."
+
+
 def sole(error: BaseException) -> BaseException:
     """The exception that task groups have wrapped. Of several, a bug comes before an expected failure."""
     if not isinstance(error, BaseExceptionGroup):

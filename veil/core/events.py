@@ -118,6 +118,27 @@ class ToolFinished:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolOutput:
+    """More of what a running call prints. It is not stored."""
+
+    call_id: str
+    text: str
+    type: Literal["tool_output"] = "tool_output"
+
+
+@dataclass(frozen=True, slots=True)
+class SubagentCall:
+    """A call by an agent that the call `call_id` waits for, however far down."""
+
+    call_id: str
+    agent: str
+    call: ToolCall
+    result: ToolResult | None = None
+    """None when it starts."""
+    type: Literal["subagent_call"] = "subagent_call"
+
+
+@dataclass(frozen=True, slots=True)
 class Sleeping:
     """The turn does nothing until `until`, in seconds since the epoch."""
 
@@ -139,6 +160,8 @@ Event = Annotated[
     | ReasoningDelta
     | Recorded
     | ToolStarted
+    | ToolOutput
+    | SubagentCall
     | ToolFinished
     | Used
     | Notice
@@ -149,4 +172,7 @@ Event = Annotated[
 """A bare `Notice` is passing news. One that is stored, such as a switch, arrives as `Recorded`."""
 
 Listener = Callable[[Event], None]
-"""Called in order, on the event loop, after whatever it reports is committed. It must not block."""
+"""Called in order, on the event loop, after whatever it reports is committed. It must not block.
+
+An exception that it raises is logged, and does not reach the turn.
+"""

@@ -20,7 +20,7 @@ _Slot = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Reader:
+class Audience:
     """The model that a view is for."""
 
     provider: str
@@ -60,24 +60,43 @@ def with_results(messages: Sequence[Message], seq: int) -> int:
     return seq
 
 
-def left_out(messages: Sequence[Message], reader: Reader) -> list[str]:
-    """What of these messages the reader will not get, in words for the user."""
+def prompts(messages: Sequence[Message]) -> list[Message]:
+    """The message that began each turn. What the user wrote while a turn ran is part of that turn."""
+    turns: dict[str | int, Message] = {}
+    for message in messages:
+        if message.role == "user" and not message.automatic:
+            turns.setdefault(message.task_id or message.seq, message)
+    return list(turns.values())
+
+
+def turn_start(messages: Sequence[Message], prompt: Message) -> int:
+    """The number from which a rewind takes a prompt's turn back: what hooks added to it goes too."""
+    added = (m for m in messages if m.automatic and m.task_id and m.created_at == prompt.created_at)
+    return min(
+        (m.seq for m in added if m.task_id == prompt.task_id and m.seq < prompt.seq), default=prompt.seq
+    )
+
+
+def left_out(messages: Sequence[Message], audience: Audience) -> list[str]:
+    """What of these messages the audience will not get, in words for the user."""
     parts = [(message, part) for message in messages for part in message.parts]
     images = sum(len(p.images) if isinstance(p, ToolResult) else isinstance(p, Image) for _, p in parts)
     last = next((message for message in reversed(messages) if message.role != "note"), None)
     losses = {
-        "another model's reasoning": any(isinstance(p, Reasoning) and not reader.wrote(m) for m, p in parts),
-        f"{images} image{'s' * (images > 1)} (it reads only text)": images and not reader.images,
+        "another model's reasoning": any(
+            isinstance(p, Reasoning) and not audience.wrote(m) for m, p in parts
+        ),
+        f"{images} image{'s' * (images > 1)} (it reads only text)": images and not audience.images,
         "the reply that broke off": last is not None and last.partial,
     }
     return [words for words, lost in losses.items() if lost]
 
 
 class History:
-    """One reader's view of a session that only grows. Each call costs what was added since the last."""
+    """One audience's view of a session that only grows. Each call costs what was added since the last."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, audience: Audience) -> None:
+        self._audience = audience
         self._scanned = 0
         self._read = 0
         self._settled: list[Message] = []
@@ -105,7 +124,7 @@ class History:
     def _apply_summary(self, stored: Sequence[Message]) -> None:
         summaries = [p for m in stored[self._scanned :] for p in m.parts if isinstance(p, Summary)]
         self._scanned = len(stored)
-        if summaries and self._reader.summaries:
+        if summaries and self._audience.summaries:
             self._read = sum(message.seq <= summaries[-1].through for message in stored)
             self._settled, self._ids = [_stand_in(summaries[-1], stored)], set()
 
@@ -134,8 +153,8 @@ class History:
     def _adapt(
         self, message: Message, index: int, results: dict[_Slot, Message | None], ids: set[str]
     ) -> tuple[Message, list[Message]]:
-        """The message as the reader gets it, and the results of its calls."""
-        own = self._reader.wrote(message)
+        """The message as the audience gets it, and the results of its calls."""
+        own = self._audience.wrote(message)
         parts: list[Part] = []
         answers: list[Message] = []
         for position, part in enumerate(message.parts):
@@ -147,7 +166,7 @@ class History:
                     parts.append(call)
                     answers.append(self._answer(call, results[index, position], message.seq))
                 case Image():
-                    parts.append(part if self._reader.images else Text(_NO_IMAGE))
+                    parts.append(part if self._audience.images else Text(_NO_IMAGE))
                 case Text() if part.text.strip():
                     parts.append(part)
                 case Reasoning() if own and not message.partial:
@@ -162,7 +181,7 @@ class History:
         if stored is None:
             return Message("tool", (ToolResult(call.id, UNKNOWN_OUTCOME, is_error=True),), seq=seq)
         result = stored.results[0]
-        if result.images and not self._reader.images:
+        if result.images and not self._audience.images:
             result = replace(result, text=f"{result.text}\n{_NO_IMAGE}".strip(), images=())
         if result.call_id != call.id:
             result = replace(result, call_id=call.id)

@@ -102,6 +102,8 @@ class Message:
     seq: int = 0
     """The position in the session, from 1. Zero until the message is stored."""
     created_at: float = 0
+    task_id: str | None = None
+    """The turn that it belongs to. None for what was imported, or added between turns."""
 
     @property
     def text(self) -> str:

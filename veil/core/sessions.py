@@ -1,10 +1,12 @@
-"""What is known of a session without reading its messages."""
+"""What is known of a stored session."""
 
 import hashlib
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from veil.core.tasks import AgentMode
+from veil.core.messages import Message
+from veil.core.tasks import AgentMode, Choices
+from veil.core.usage import Spend
 
 
 def new_id() -> str:
@@ -38,6 +40,27 @@ class SessionInfo:
     """Whoever holds a copy of its messages must read them again when this has changed."""
     created_at: float = 0
     updated_at: float = 0
+    choices: Choices = field(default_factory=Choices)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SessionRecord(SessionInfo):
+    """As JSON, this is what `veil sessions show --json` prints."""
+
+    external_session_id: str | None
+    """That of the provider that answered last, if it keeps a session of its own."""
+    spend: Spend
+    messages: tuple[Message, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """A session, and those that its agent started."""
+
+    session: SessionInfo
+    spend: Spend
+    """Of this session alone."""
+    children: tuple["Branch", ...]
 
 
 @dataclass(frozen=True, slots=True)

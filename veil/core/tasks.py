@@ -1,9 +1,10 @@
 """A turn's options and its outcome."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from veil.core.asking import Request
+from veil.core.errors import UsageError
 from veil.core.messages import Image, JsonObject, ToolCall
 from veil.core.usage import Usage
 
@@ -11,10 +12,28 @@ PermissionMode = Literal["default", "acceptEdits", "bypassPermissions", "plan"]
 AgentMode = Literal["chat", "task", "subagent", "daemon"]
 Status = Literal["queued", "running", "waiting", "interrupted", "limit", "failed", "cancelled", "completed"]
 
+ACTIVE: tuple[Status, ...] = "queued", "running"
+MAX_PROMPT = 10_000_000
+"""Characters."""
+_BY_WIDTH: tuple[PermissionMode, ...] = "plan", "default", "acceptEdits", "bypassPermissions"
+
+
+def narrowest(*modes: PermissionMode) -> PermissionMode:
+    return min(modes, key=_BY_WIDTH.index)
+
+
+def check_prompt(text: str) -> None:
+    if not text.strip():
+        raise UsageError("The prompt is empty. Say what the agent should do.")
+    if len(text) > MAX_PROMPT:
+        raise UsageError(
+            f"The prompt is longer than {MAX_PROMPT:,} characters. Put it in a file for the agent to read."
+        )
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class TurnOptions:
-    """What a caller chooses for one turn. None leaves the choice to the agent and the settings."""
+class Choices:
+    """What a person has chosen for a session. None leaves it to the agent and the settings."""
 
     provider: str | None = None
     """A route, `provider` or `provider/model`, to run on alone."""
@@ -24,6 +43,12 @@ class TurnOptions:
     """The model of the chain's first provider."""
     effort: str | None = None
     permission_mode: PermissionMode | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TurnOptions(Choices):
+    """What a caller chooses for one turn, on top of the session's choices."""
+
     output_schema: JsonObject | None = None
     max_steps: int | None = None
     max_tokens: int | None = None
@@ -32,6 +57,14 @@ class TurnOptions:
     """Seconds."""
     wait: bool | None = None
     """Sleep through a cooldown of every provider, or a spent daily budget."""
+
+    def overridden(self, changes: Choices) -> "TurnOptions":
+        """A new choice of provider drops the old one, and the model that went with it."""
+        kept = self
+        if changes.provider or changes.prefer:
+            kept = replace(self, provider=None, prefer=None, model=None)
+        given = {field.name: getattr(changes, field.name) for field in fields(changes)}
+        return replace(kept, **{name: value for name, value in given.items() if value is not None})
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +104,7 @@ class Task:
     denied: tuple[Denial, ...] = ()
     error: Failure | None = None
     pending: Request | None = None
-    """What a waiting task wants answered."""
+    """What it wants answered: while it waits, or while a person is being asked."""
     title: str = ""
     """The start of the prompt."""
     agent: str = "default"
@@ -84,6 +117,9 @@ class Task:
     branch: str | None = None
     created_at: float = 0
     updated_at: float = 0
+    subagent_usage: Usage = field(default_factory=Usage)
+    subagent_denied: tuple[Denial, ...] = ()
+    """These two cover the tasks below it, as of its last wait for one of them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,10 +150,12 @@ class Authority:
     agent: str
     mode: AgentMode
     permission_mode: PermissionMode
+    session_id: str | None = None
+    """If its mode is tightened there, that holds below it too."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Order:
+class TaskRequest:
     """What a task was asked to do: all that another process needs to run or resume it."""
 
     prompt: str

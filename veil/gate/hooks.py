@@ -103,7 +103,7 @@ class Hooks:
             for event, groups in hooks.items()
             if groups
         }
-        self._context, self._mode, self._warn = context, mode, warn
+        self.mode, self._context, self._warn = mode, context, warn
         self.halted: str | None = None
         """Why a hook has asked to end the turn."""
 
@@ -161,7 +161,7 @@ class Hooks:
             "hook_event_name": event,
             "session_id": context.session_id,
             "cwd": str(context.cwd),
-            "permission_mode": self._mode,
+            "permission_mode": self.mode,
             "agent": context.agent,
         } | payload
         if isinstance(hook, InheritedHook):

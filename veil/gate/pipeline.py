@@ -108,12 +108,20 @@ class Gate:
             return Verdict(False, arguments, self._redact(str(error)), invalid=True, context=context)
         return Verdict(True, arguments, context=context)
 
-    async def run(self, call: ToolCall, tool: Tool, verdict: Verdict) -> ToolResult:
+    async def run(
+        self,
+        call: ToolCall,
+        tool: Tool,
+        verdict: Verdict,
+        progress: Callable[[str], None] = lambda text: None,
+    ) -> ToolResult:
         """Run an allowed call. A tool's failure is a result; a `VeilError` and cancellation pass through."""
         spec = tool.spec
         keeps_time = spec.effect in ("internal", "shell") or spec.name.startswith("mcp__")
         confinement = await self._confinement() if spec.effect == "shell" else None
-        context = self._surroundings(call.id, spec, verdict.arguments, confinement)
+        context = replace(
+            self._surroundings(call.id, spec, verdict.arguments, confinement), progress=progress
+        )
         output = Output(f"{spec.name} was stopped after {self._timeout:g} seconds.", is_error=True)
         with anyio.move_on_after(math.inf if keeps_time else self._timeout):
             try:

@@ -5,14 +5,12 @@ from typing import TypeVar
 
 from veil.core.asking import Approval, Decision, Postponed, Question
 from veil.core.errors import UsageError
-from veil.core.tasks import PermissionMode, TurnOptions
-from veil.runtime import router
+from veil.core.tasks import PermissionMode, TurnOptions, narrowest
+from veil.runtime import routing
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration
 
 N = TypeVar("N", int, float)
-
-_WIDTH: tuple[PermissionMode, ...] = "plan", "default", "acceptEdits", "bypassPermissions"
 
 
 def widest_mode(config: Configuration, flags: TurnOptions) -> PermissionMode:
@@ -42,7 +40,7 @@ def narrowed(config: Configuration, agent: Agent, flags: TurnOptions, wanted: Tu
     modes = widest_mode(config, flags), own, wanted.permission_mode or own
     return replace(
         options,
-        permission_mode=min(modes, key=_WIDTH.index),
+        permission_mode=narrowest(*modes),
         max_steps=_least(wanted.max_steps, flags.max_steps or agent.limits.max_steps),
         max_tokens=_least(wanted.max_tokens, flags.max_tokens or agent.limits.max_tokens),
         max_usd=_least(wanted.max_usd, flags.max_usd or agent.limits.max_usd),
@@ -51,9 +49,7 @@ def narrowed(config: Configuration, agent: Agent, flags: TurnOptions, wanted: Tu
 
 
 def _usual_mode(config: Configuration, agent: Agent, options: TurnOptions) -> PermissionMode:
-    return options.permission_mode or router.permission_mode(
-        agent, options, router.chain(config, agent, options)[0]
-    )
+    return options.permission_mode or routing.usual_mode(config, agent, options)
 
 
 def _least(wanted: N | None, allowed: N | None) -> N | None:

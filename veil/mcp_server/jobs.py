@@ -1,20 +1,18 @@
 """The turns that callers have started. Each runs on after the call that started it has returned."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import anyio
-from anyio.abc import TaskGroup, TaskStatus
 
-from veil.core.asking import Approval, Asker, Question
+from veil.core.asking import Approval, Question
 from veil.core.errors import NotFound, UsageError
-from veil.core.events import Event, TurnStarted
 from veil.core.sessions import SessionInfo
-from veil.core.tasks import Task, TurnOptions
+from veil.core.tasks import Task, TurnOptions, narrowest
 from veil.mcp_server import bounds
-from veil.runtime import askers
 from veil.runtime.runtime import Runtime
 from veil.runtime.session import Session
+from veil.runtime.supervisor import TurnHandle
 
 MOST_RUNNING = 8
 
@@ -25,18 +23,15 @@ class Job:
     """As it started."""
     after: int
     """The number of the session's last message before this turn."""
-    interrupt: Callable[[], None]
+    turn: TurnHandle
 
 
 class Jobs:
     """Only for the sessions of the server's folder, though the database holds those of all projects."""
 
-    def __init__(self, runtime: Runtime, group: TaskGroup, flags: TurnOptions) -> None:
+    def __init__(self, runtime: Runtime, flags: TurnOptions) -> None:
         self.runtime, self.flags = runtime, flags
-        self._group = group
-        self._places = anyio.Semaphore(MOST_RUNNING)
-        self._closed: dict[str, anyio.Event] = {}
-        """By task. Set when its session is free for the next turn."""
+        self._turns: list[TurnHandle] = []
 
     async def task(self, task_id: str) -> Task:
         task = await self.runtime.tasks.get(task_id)
@@ -56,12 +51,11 @@ class Jobs:
             if last is not None and last.status == "waiting":
                 raise UsageError(f"Its task {last.task_id} waits for an answer. Answer or cancel that first.")
 
-        def turn(session: Session) -> Awaitable[Task]:
-            chosen = session.config.agent(session.info.agent, session.info.mode)
-            options = bounds.options_for(session.config, chosen, self.flags, wanted)
-            return session.run(prompt, options, asker=bounds.Caller())
+        def start(session: Session) -> TurnHandle:
+            options = bounds.options_for(session.config, session.agent(), self.flags, wanted)
+            return session.start(prompt, _within_choices(session, options), asker=bounds.Caller())
 
-        return await self._launch(session_id, agent, turn)
+        return await self._launch(session_id, agent, start)
 
     async def resume(self, task: Task, answer: str | None = None) -> Job:
         """It gets no wider a mode than it had, nor than a new task would."""
@@ -70,54 +64,41 @@ class Jobs:
                 f"Task {task.task_id} waits for a person's approval, which no agent can give. "
                 "Tell your user, or cancel the task."
             )
-        asker: Asker = bounds.Caller()
-        if isinstance(task.pending, Question) and answer is not None:
-            asker = askers.Answered(task.pending, answer, asker)
-        elif answer is not None:
+        if answer is not None and not isinstance(task.pending, Question):
             raise UsageError(f"Task {task.task_id} has asked no question. Its status is {task.status}.")
-        had = (await self.runtime.tasks.order(task.task_id)).options
+        had = (await self.runtime.tasks.request(task.task_id)).options
 
-        def turn(session: Session) -> Awaitable[Task]:
-            chosen = session.config.agent(session.info.agent, session.info.mode)
-            options = bounds.narrowed(session.config, chosen, self.flags, had)
-            return session.resume(task.task_id, options, asker=asker)
+        def start(session: Session) -> TurnHandle:
+            options = _within_choices(
+                session, bounds.narrowed(session.config, session.agent(), self.flags, had)
+            )
+            return session.resume(task.task_id, options, asker=bounds.Caller(), answer=answer)
 
-        return await self._launch(task.session_id, task.agent, turn)
-
-    async def ended(self, task_id: str) -> None:
-        """Wait until the task has stopped, whichever process runs it, and its session is free."""
-        if closed := self._closed.get(task_id):
-            await closed.wait()
-        await self.runtime.tasks.wait(task_id)
+        return await self._launch(task.session_id, task.agent, start)
 
     async def _launch(
-        self, session_id: str | None, agent: str | None, turn: Callable[[Session], Awaitable[Task]]
+        self, session_id: str | None, agent: str | None, start: Callable[[Session], TurnHandle]
     ) -> Job:
         """Returns once the task is stored as running. What keeps it from starting is raised here."""
+        after = 0
+
+        def counted(session: Session) -> TurnHandle:
+            nonlocal after
+            self._turns, after = [turn for turn in self._turns if not turn.ending], session.info.last_seq
+            if len(self._turns) >= MOST_RUNNING:
+                raise UsageError(f"{MOST_RUNNING} tasks are running. Wait for one, or cancel one.")
+            self._turns.append(start(session))
+            return self._turns[-1]
+
+        turn = await self.runtime.pool.one_turn(counted, session_id, agent, "task", self.runtime.place)
         try:
-            self._places.acquire_nowait()
-        except anyio.WouldBlock:
-            raise UsageError(f"{MOST_RUNNING} tasks are running. Wait for one, or cancel one.") from None
+            return Job(await turn.started(), after, turn)
+        except anyio.get_cancelled_exc_class():
+            turn.suspend()
+            raise
 
-        async def run(task_status: TaskStatus[Job]) -> None:
-            closed, started = anyio.Event(), list[str]()
 
-            def announce(event: Event) -> None:
-                if isinstance(event, TurnStarted):
-                    started.append(event.task.task_id)
-                    self._closed[event.task.task_id] = closed
-                    task_status.started(Job(event.task, session.info.last_seq, session.interrupt))
-
-            try:
-                async with self.runtime.session(session_id, agent, "task", self.runtime.place) as session:
-                    session.subscribe(announce)
-                    task = await turn(session)
-                    if not started:  # it was completed already
-                        task_status.started(Job(task, session.info.last_seq, session.interrupt))
-            finally:
-                self._closed = {id: event for id, event in self._closed.items() if event is not closed}
-                self._places.release()
-                closed.set()
-
-        job: Job = await self._group.start(run)
-        return job
+def _within_choices(session: Session, options: TurnOptions) -> TurnOptions:
+    """No calling agent lifts the mode that a person chose for the session."""
+    modes = filter(None, (options.permission_mode, session.info.choices.permission_mode))
+    return replace(options, permission_mode=narrowest(*modes))

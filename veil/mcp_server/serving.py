@@ -93,22 +93,21 @@ def _text(text: str) -> types.TextContent:
 async def serve(runtime: Runtime, flags: TurnOptions) -> None:
     """Until stdin ends. The tasks that are still running are then stored as interrupted."""
     wire = cast(anyio.AsyncFile[str], Wire())
-    async with anyio.create_task_group() as group:
-        jobs = Jobs(runtime, group, flags)
+    jobs = Jobs(runtime, flags)
 
-        async def call_tool(
-            context: ServerRequestContext[Any], params: types.CallToolRequestParams
-        ) -> types.CallToolResult:
-            call = Call(jobs, context.session.report_progress, anyio.current_time())
-            return await _call_tool(call, params.name, params.arguments or {})
+    async def call_tool(
+        context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        call = Call(jobs, context.session.report_progress, anyio.current_time())
+        return await _call_tool(call, params.name, params.arguments or {})
 
-        server = Server[Any](
-            "veil",
-            version=version("veil"),
-            instructions=_INSTRUCTIONS,
-            on_list_tools=_list_tools,
-            on_call_tool=call_tool,
-        )
-        async with stdio_server(wire, wire) as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
-        group.cancel_scope.cancel()
+    server = Server[Any](
+        "veil",
+        version=version("veil"),
+        instructions=_INSTRUCTIONS,
+        on_list_tools=_list_tools,
+        on_call_tool=call_tool,
+    )
+    async with stdio_server(wire, wire) as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+    await runtime.supervisor.suspend_all()

@@ -11,8 +11,8 @@ from veil.core.messages import JsonObject
 from veil.core.tasks import PermissionMode, Task, TurnOptions
 from veil.mcp_server import bounds, waiting
 from veil.mcp_server.jobs import Job, Jobs
-from veil.runtime.serving import catalog
-from veil.runtime.serving.catalog import ListedAgent
+from veil.runtime import catalog
+from veil.runtime.catalog import ListedAgent
 from veil.tools.function import Arguments
 
 WAIT = 30
@@ -135,7 +135,7 @@ async def cancel_task(arguments: Named, call: Call) -> Task:
     task = await call.jobs.task(arguments.task_id)
     task = await call.jobs.runtime.tasks.stop(task.task_id)
     with anyio.move_on_after(call.began + WAIT - anyio.current_time()):
-        await call.jobs.ended(task.task_id)
+        await call.jobs.runtime.tasks.wait(task.task_id)
     return task
 
 
@@ -143,7 +143,7 @@ async def _attend(job: Job, arguments: Patience, call: Call) -> Task:
     try:
         return await waiting.wait(call.jobs, job.task, job.after, call.began + arguments.wait, call.report)
     except anyio.get_cancelled_exc_class():
-        job.interrupt()  # the caller has given up, and may never learn the id with which to stop it
+        job.turn.stop()  # the caller has given up, and may never learn the id with which to stop it
         raise
 
 

@@ -12,7 +12,6 @@ from veil.core.messages import Message, Notice, ToolCall
 from veil.core.tasks import Task
 from veil.core.wording import call_line, one_line
 from veil.mcp_server.jobs import Jobs
-from veil.runtime.serving.following import follow
 
 Report = Callable[[float, None, str], Awaitable[None]]
 """Takes a number that grows, no total, and a line."""
@@ -27,7 +26,7 @@ async def wait(jobs: Jobs, task: Task, after: int, deadline: float, report: Repo
 
     async def narrate() -> None:
         with suppress(VeilError):  # the wait meets the same fault, and reports it
-            async with aclosing(follow(runtime, task.session_id, after)) as feed:
+            async with aclosing(runtime.events.follow(task.session_id, after)) as feed:
                 async for news in feed:
                     for line in lines(news.message, runtime.place.cwd) if isinstance(news, Recorded) else ():
                         await report(next(numbers), None, line)
@@ -42,7 +41,7 @@ async def wait(jobs: Jobs, task: Task, after: int, deadline: float, report: Repo
             group.cancel_scope.deadline = deadline
             group.start_soon(beat)
             group.start_soon(narrate)
-            await jobs.ended(task.task_id)
+            await runtime.tasks.wait(task.task_id)
             group.cancel_scope.cancel()
     return await runtime.tasks.get(task.task_id)
 

@@ -8,17 +8,17 @@ from pathlib import Path
 import anyio
 
 from veil.core import images
-from veil.core.engine import Brief, Finding
+from veil.core.engine import Brief, Capabilities, Finding
 from veil.core.errors import EngineError
 from veil.core.messages import Image, Message, ToolCall, ToolResult, user_message
 from veil.core.tasks import TurnOptions
 from veil.core.tools import ToolSpec
 from veil.gate.policy import Policy
-from veil.runtime import router
-from veil.runtime.conversation.compaction import reader_for
-from veil.runtime.conversation.exchange import Exchange
+from veil.runtime import routing
+from veil.runtime.conversation.compaction import audience_of
+from veil.runtime.conversation.side_question import Exchange
 from veil.runtime.host import Host
-from veil.runtime.router import Route
+from veil.runtime.routing import Route
 from veil.settings.loading import Configuration
 from veil.store.usage import Payer
 
@@ -30,10 +30,16 @@ _COLOURS = ("red", "green", "blue", "yellow")
 class _Conversation:
     """Its one tool, if it is offered, returns `code`."""
 
-    def __init__(self, host: Host, route: Route, cwd: Path, tools: tuple[ToolSpec, ...] = ()) -> None:
+    def __init__(
+        self,
+        host: Host,
+        route: Route,
+        cwd: Path,
+        capabilities: Capabilities,
+        tools: tuple[ToolSpec, ...] = (),
+    ) -> None:
         self.code = _code()
         self._host, self._route, self._cwd = host, route, cwd
-        capabilities = host.engine(route, cwd).capabilities
         brief = Brief(
             system_prompt="This is a connection test. Do just what is asked, and answer in a few words.",
             tools=tools,
@@ -41,11 +47,11 @@ class _Conversation:
             effort=route.effort,
             guarded=capabilities.gated,
         )
-        self.exchange = Exchange(brief, reader_for(route, capabilities), self._answer)
+        self.exchange = Exchange(brief, audience_of(route, capabilities), self._answer)
 
     async def ask(self, question: Message) -> str:
         """On a new engine each time, so that nothing but the CLI's own session carries over."""
-        engine, payer = self._host.engine(self._route, self._cwd), Payer("doctor", "doctor", "doctor")
+        engine, payer = await self._host.engine(self._route, self._cwd), Payer("doctor", "doctor", "doctor")
         with anyio.move_on_after(_SECONDS):
             replies = await self.exchange.ask(engine, question, self._host.database, payer)
             return " ".join(message.text for message in replies).strip()
@@ -58,15 +64,15 @@ class _Conversation:
 
 async def probe(host: Host, config: Configuration, name: str) -> list[Finding]:
     """Each probe passes only on an answer that the model could not have guessed. This spends tokens."""
-    route, agent, redact = router.resolve(config, name), config.agent(), config.redactor()
-    policy = Policy.of(config, agent, router.permission_mode(agent, TurnOptions(), route))
+    route, agent, redact = routing.resolve(config, name), config.agent(), config.redactor()
+    policy = Policy.of(config, agent, routing.permission_mode(agent, TurnOptions(), route))
     reason = "it cannot run PreToolUse hooks" if policy.pre_hooks else policy.unguardable()
     with host.children.scratch() as cwd:
-        capabilities = host.engine(route, cwd).capabilities
+        capabilities = (await host.engine(route, cwd)).capabilities
         if reason and not capabilities.gated:
             return [Finding("text", "error", f"Not run: it has tools that Veil cannot gate, and {reason}.")]
 
-        begin = partial(_Conversation, host, route, cwd)
+        begin = partial(_Conversation, host, route, cwd, capabilities)
 
         async def expect(topic: str, talk: _Conversation, question: Message, word: str, good: str) -> Finding:
             try:
@@ -90,7 +96,7 @@ async def probe(host: Host, config: Configuration, name: str) -> list[Finding]:
         )
         question = user_message("Which code did I give you?")
         findings.append(await expect("resume", talk, question, code, f"It remembers, through {way}."))
-        if reader_for(route, capabilities).images:
+        if audience_of(route, capabilities).images:
             colour = secrets.choice(_COLOURS)
             question = user_message("Name this image's colour in one English word.", _square(colour))
             findings.append(await expect("image", begin(), question, colour, "It sees images."))

@@ -7,7 +7,7 @@ import anyio
 
 from veil.core.engine import Finding
 from veil.core.errors import VeilError, sole
-from veil.runtime import router
+from veil.runtime import routing
 from veil.runtime.host import Host
 from veil.settings.loading import Configuration
 from veil.store import cooldowns
@@ -33,9 +33,9 @@ async def statuses(host: Host, config: Configuration) -> list[ProviderStatus]:
         rest.provider: rest
         for rest in resting
         if rest.provider in config.settings.providers
-        and rest.key == router.resolve(config, rest.provider, rest.model).key
+        and rest.key == routing.resolve(config, rest.provider, rest.model).key
     }
-    chain = [spelling.partition("/")[0] for spelling in router.configured(config.settings, "default")]
+    chain = [spelling.partition("/")[0] for spelling in routing.configured(config.settings, "default")]
     return [
         ProviderStatus(
             name, entry.type, entry.model, chain.index(name) + 1 if name in chain else None, current.get(name)
@@ -47,12 +47,12 @@ async def statuses(host: Host, config: Configuration) -> list[ProviderStatus]:
 async def examine(host: Host, config: Configuration, names: Sequence[str]) -> dict[str, list[Finding]]:
     """What `veil doctor` reports. No token is spent."""
     redact = config.redactor()
-    routes = [router.resolve(config, name) for name in names]
+    routes = [routing.resolve(config, name) for name in names]
     report = {name: [Finding("check", "error", f"No answer in {_CHECK_SECONDS} s.")] for name in names}
 
-    async def check(route: router.Route) -> None:
+    async def check(route: routing.Route) -> None:
         try:
-            async with host.engine(route, config.cwd) as engine:
+            async with await host.engine(route, config.cwd) as engine:
                 findings = await engine.check()
         except* VeilError as group:
             findings = [Finding("settings", "error", str(sole(group)))]

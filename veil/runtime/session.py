@@ -1,83 +1,127 @@
-"""An open session: the one door through which turns start, are steered and end."""
+"""An open session. It starts turns, and owns what outlives one: engines, tools, processes and choices."""
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import replace
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import asdict, replace
+from typing import Any
 
 import anyio
-from sqlalchemy import Connection
+from anyio.to_thread import run_sync
 
 from veil.core.asking import Asker
-from veil.core.errors import EngineError, SessionBusy, UsageError
-from veil.core.events import Listener, TurnEnded
+from veil.core.errors import EngineError, UsageError, describe_bug
+from veil.core.events import Listener
+from veil.core.holding import hold
 from veil.core.messages import Image, Message, user_message
 from veil.core.sessions import SessionInfo
-from veil.core.tasks import Order, Place, Task, TurnOptions
-from veil.core.transcript import quote
-from veil.runtime import askers, orders, router
-from veil.runtime.conversation.aside import ask_aside
-from veil.runtime.conversation.compaction import reader_for
-from veil.runtime.conversation.ledger import Ledger, Write
-from veil.runtime.host import Host
-from veil.runtime.router import Route
-from veil.runtime.turns.conduct import Opening
-from veil.runtime.turns.equipment import Equipment
-from veil.runtime.turns.lifecycle import Stopper, take_turn
-from veil.runtime.turns.turn import TurnState
+from veil.core.tasks import (
+    ACTIVE,
+    Choices,
+    PermissionMode,
+    Place,
+    Task,
+    TaskRequest,
+    TurnOptions,
+    check_prompt,
+    narrowest,
+)
+from veil.core.tools import Tool, ToolContext
+from veil.gate.hooks import Hooks
+from veil.runtime import askers, routing
+from veil.runtime.conversation.compaction import Compactor, audience_of
+from veil.runtime.conversation.log import Log
+from veil.runtime.conversation.side_question import answer_side_question
+from veil.runtime.host import Host, WarmEngines
+from veil.runtime.routing import Route
+from veil.runtime.stored.tasks import new_task
+from veil.runtime.supervisor import SetUp, Supervisor, TurnHandle
+from veil.runtime.turn.harness import Belongings, Harness
+from veil.runtime.turn.limits import Meter
+from veil.runtime.turn.state import RecordingAsker, TurnState
+from veil.runtime.turn.turn import Opening, RunningTurn
+from veil.settings.agent import Agent
 from veil.settings.loading import Configuration
 from veil.settings.sections import McpServer
-from veil.store import bindings, sessions, tasks, usage
+from veil.store import bindings, sessions, tasks
+from veil.store.database import write
 from veil.store.usage import Payer
-from veil.tools.toolbox import Toolbox
-
-_SIDE_QUESTION = (
-    "The user asks a side question about the quoted conversation that they are having with an agent. "
-    "Answer it briefly from that conversation. You have no tools, and the agent will not see your answer."
-)
+from veil.tools.toolbox import Toolbox, open_toolbox
 
 
 class Session:
-    """Made by `Runtime.session`. Other processes may hold the same session; one at a time can run a turn."""
+    """Made by `SessionPool.open`. Other processes may hold the same one; one at a time can run a turn."""
 
     def __init__(
         self,
         host: Host,
-        ledger: Ledger,
-        equipment: Equipment,
+        supervisor: Supervisor,
+        config: Configuration,
+        info: SessionInfo,
         place: Place,
-        stored: bool,
-        closed: Callable[["Session"], None],
+        tools: Sequence[Tool],
     ) -> None:
-        self.place = place
-        self.turn: TurnState | None = None
-        """The one that this object is running."""
-        self._host, self._ledger, self._equipment = host, ledger, equipment
-        self._stored = stored
-        self._closed: Callable[[Session], None] | None = closed
-        self._last: TurnState | None = None
-        self._stop: Stopper | None = None
+        self.config, self.place = config, place
+        self.attended = False
+        """A person sees its choices, so a chosen mode holds even if it is wider than the settings' one."""
+        self.one_turn = False
+        """It closes itself after its next turn, and a fault in stopping an engine fails that turn."""
+        self.closing = AsyncExitStack()
+        """What is undone when it closes."""
+        self._host, self._supervisor, self._tools = host, supervisor, tools
+        self._log, self._redact = Log(host, info), config.redactor()
+        self._engines = WarmEngines(host, config.cwd)
+        self._servers: Mapping[str, McpServer] = {}
+        self._belongings: Belongings | None = None
+        self._handle: TurnHandle | None = None
+        self._last: RunningTurn | None = None
+        self._news: list[str] = []
+        """For the model, at the next turn."""
+        self._warned: set[str] = set()
 
     @property
     def id(self) -> str:
-        return self._ledger.session_id
+        return self._log.session_id
 
     @property
     def info(self) -> SessionInfo:
         """As of the last `refresh` or the start of the last turn."""
-        return self._ledger.info
-
-    @property
-    def config(self) -> Configuration:
-        return self._equipment.config
+        return self._log.info
 
     @property
     def messages(self) -> Sequence[Message]:
-        return self._ledger.messages
+        return self._log.messages
+
+    @property
+    def turn(self) -> RunningTurn | None:
+        """The one that this object is running."""
+        return self._handle.turn if self._handle and not self._handle.ending else None
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
-        """Returns the function that ends the subscription."""
-        self._ledger.listeners.append(listener)
-        return lambda: self._ledger.listeners.remove(listener)
+        """Until the session closes, or the function that this returns is called."""
+        unsubscribe = self._host.events.subscribe(lambda published: listener(published.event), self.id)
+        return self.closing.callback(unsubscribe)
+
+    def start(
+        self,
+        prompt: str,
+        options: TurnOptions | None = None,
+        *,
+        images: Sequence[Image] = (),
+        asker: Asker | None = None,
+        listener: Listener | None = None,
+    ) -> TurnHandle:
+        """Start a turn. With no `asker`, what needs approval is denied.
+
+        Once the turn has begun, its failure is in its task. Before that, this or the handle raises
+        `UsageError`, `SessionBusy` or `StoreError`.
+        """
+        request = TaskRequest(
+            prompt=self._redact(prompt),
+            images=tuple(images),
+            options=options or TurnOptions(),
+            place=self.place,
+        )
+        return self._supervise(self._new_turn(request, asker), listener)
 
     async def run(
         self,
@@ -87,173 +131,273 @@ class Session:
         images: Sequence[Image] = (),
         asker: Asker | None = None,
     ) -> Task:
-        """Run one turn. With no `asker`, what needs approval is denied.
+        """`start`, and wait for the result."""
+        return await self.start(prompt, options, images=images, asker=asker).result()
 
-        Once the turn has started, its failure is in the result. Before that, this raises `UsageError`,
-        `SessionBusy` or `StoreError`. If the caller is cancelled, the task is stored as interrupted.
-        """
-        prompt = self._equipment.redact(prompt)
-        order = Order(prompt=prompt, images=tuple(images), options=options or TurnOptions(), place=self.place)
-        async with self._stoppable() as stopped:
-            turn = await self._equipment.turn(orders.new_task(self.info, order), order, asker)
-            await self.save()
-            async with self._host.lease(self.id):
-                await self.refresh()
-                queued = turn.task
-                opening = Opening(started=False, first=self._last is None)
-                await self._take(turn, opening, stopped, lambda db: tasks.create(db, queued, order))
-        self._ledger.publish(TurnEnded(turn.task))
-        return turn.task
-
-    async def resume(
+    def resume(
         self,
         task_id: str,
         options: TurnOptions | None = None,
         *,
         asker: Asker | None = None,
         answer: str | None = None,
+        listener: Listener | None = None,
         if_due: bool = False,
-    ) -> Task:
+    ) -> TurnHandle:
         """Start a queued task of this session, or carry one on from its stored messages.
 
         `options` override those that it had, and `answer` is for a task that waits. A completed task
-        is returned as it is. One that a limit stopped gets its own limits anew. With `if_due`, only one
-        that is queued or interrupted runs.
+        stays as it is. One that a limit stopped gets its own limits anew. With `if_due`, only one that
+        is queued or interrupted runs.
         """
-        database = self._host.database
-        async with self._stoppable() as stopped, self._host.lease(self.id):
-            task = await database.quick(tasks.get, task_id, self._host.holder)
-            if task.status == "completed" or (
-                if_due and task.status not in ("queued", "running", "interrupted")
-            ):
-                return task
+        set_up = self._stored_turn(task_id, options or TurnOptions(), asker, answer, if_due)
+        return self._supervise(set_up, listener)
+
+    def steer(self, text: str) -> bool:
+        """Give the running turn a user message for its next step. False if none is running."""
+        check_prompt(text)
+        return self._handle is not None and self._handle.steer(text)
+
+    def interrupt(self) -> None:
+        """End the running turn, if there is one."""
+        if self._handle is not None:
+            self._handle.stop()
+
+    def notify(self, text: str) -> None:
+        """Tell the model at its next step, in this turn or the next. It keeps no turn going."""
+        if self.turn is None or not self.turn.state.steer(text, silent=True):
+            self._news.append(text)
+
+    async def note(self, text: str) -> None:
+        """Store a message that the model will read, without starting or prolonging a turn."""
+        check_prompt(text)
+        if self.turn is None or not self.turn.state.steer(text, silent=True):
+            await self.save()
+            async with self._leased():
+                await self._log.commit(user_message(self._redact(text), automatic=True))
+
+    async def aside(self, question: str, options: TurnOptions | None = None) -> str:
+        """Ask about the conversation, with no tools and no trace in it. Raises `EngineError`."""
+        check_prompt(question)
+        route, cwd = self._current_route(options), self.config.cwd
+        try:
+            view = self._log.view(audience_of(route, (await self._host.engine(route, cwd)).capabilities))
+            return await answer_side_question(
+                self._host, route, cwd, self._payer(), view, self._redact(question)
+            )
+        except EngineError as error:
+            raise EngineError(error.kind, self._redact(str(error))) from None
+
+    async def compact(self, options: TurnOptions | None = None) -> bool:
+        """Replace the conversation so far, for models, by a summary. False if there is nothing to do."""
+        route, agent = self._current_route(options), self.agent()
+        capabilities = (await self._host.engine(route, self.config.cwd)).capabilities
+        if capabilities.owns_compaction:
+            raise UsageError(f"{route.provider} compacts its own session, so Veil must not summarise it.")
+        if not self.info.created_at:
+            return False
+        hooks = Hooks(agent.hooks, self._context(None), self.mode(options), self._log.warn)
+        compactor = Compactor(self.config, self._log, agent.compaction, hooks, self._payer())
+        window = route.settings.context_window or capabilities.context_window
+        async with self._leased():
+            if not await compactor.compact(route, audience_of(route, capabilities), window, "manual"):
+                return False
+            await self._log.commit(also=[write(bindings.drop, self.id, route.provider)])
+        return True
+
+    def agent(self) -> Agent:
+        """Read afresh, so that an edit takes effect at the next turn."""
+        return self.config.agent(self.info.agent, self.info.mode, self._warn_once)
+
+    def chain(self, options: TurnOptions | None = None) -> list[Route]:
+        """The providers that a turn would have, in order. Raises `UsageError`."""
+        agent = self.agent()
+        return routing.chain(self.config, agent, self._with_choices(agent, options))
+
+    def mode(self, options: TurnOptions | None = None) -> PermissionMode:
+        """The permission mode of the running turn, or else the one that a turn would have."""
+        if self.turn is not None:
+            return self.turn.harness.mode
+        agent = self.agent()
+        return routing.usual_mode(self.config, agent, self._with_choices(agent, options))
+
+    async def choose(self, **changes: Any) -> None:
+        """Change fields of its `Choices`. A new mode holds for the running turn too, the rest from the next.
+
+        Raises `UsageError`, and then changes nothing.
+        """
+        agent, wanted = self.agent(), replace(self.info.choices, **changes)
+        routing.chain(self.config, agent, TurnOptions(**asdict(replace(self._usable_choices(), **changes))))
+        if self.info.created_at:
+            wanted = await self._host.database.run(sessions.choose, self.id, changes)
+        self._log.info = replace(self.info, choices=wanted)
+        if "permission_mode" in changes and (turn := self.turn) is not None:
+            options = self._with_choices(agent, replace(turn.state.request.options, permission_mode=None))
+            await turn.harness.set_mode(routing.usual_mode(self.config, agent, options))
+
+    def add_servers(self, servers: Mapping[str, McpServer]) -> None:
+        """Give the agent more MCP servers, before its first turn. Of two with one name, its own is used."""
+        self._servers = {**self._servers, **servers}
+
+    async def toolbox(self) -> Toolbox:
+        """Connects the agent's MCP servers, if no turn has yet."""
+        return (await self._equip(self.agent())).toolbox
+
+    async def save(self) -> None:
+        """Store a new session now. Otherwise its first turn does."""
+        if not self.info.created_at:
+            self._log.info = await self._host.database.quick(sessions.create, self.info)
+
+    async def refresh(self) -> None:
+        """Catch up with other processes, and with a rewind."""
+        if self.info.created_at:
+            await self._log.refresh()
+
+    async def close(self) -> None:
+        """Suspend its turn, and end its engines, MCP servers and processes. It raises nothing."""
+        with anyio.CancelScope(shield=True):
+            if self._handle is not None:
+                self._handle.suspend()
+                await self._handle.wait()
+            await self._release()
+
+    async def _release(self) -> None:
+        last, self._last, self._belongings = self._last, None, None
+        with anyio.CancelScope(shield=True):
+            try:
+                async with self.closing.pop_all() as closing:
+                    closing.push_async_callback(self._engines.stop_all)
+                    if last is not None and last.harness.agent.mode != "subagent":
+                        await last.harness.hooks.fire("SessionEnd", "other", reason="other")
+            except Exception as bug:  # noqa: BLE001 - its turns have their results already
+                self._log.warn(self._redact(describe_bug(bug)))
+
+    def _supervise(self, set_up: SetUp, listener: Listener | None) -> TurnHandle:
+        self._handle = self._supervisor.start(
+            self.id, set_up, listener, self._release if self.one_turn else None
+        )
+        return self._handle
+
+    @asynccontextmanager
+    async def _leased(self) -> AsyncIterator[None]:
+        async with self._host.leases.hold(self.id):
             await self.refresh()
-            order, started = await database.quick(tasks.order, task.task_id)
+            yield
+
+    @asynccontextmanager
+    async def _new_turn(self, request: TaskRequest, asker: Asker | None) -> AsyncIterator[RunningTurn]:
+        task = new_task(self.info, request)
+        # A new session is stored only if its first turn can start.
+        turn = None if self.info.created_at else await self._set_up(task, request, asker)
+        await self.save()
+        async with self._leased():
+            yield turn or await self._set_up(task, request, asker)
+
+    @asynccontextmanager
+    async def _stored_turn(
+        self, task_id: str, options: TurnOptions, asker: Asker | None, answer: str | None, if_due: bool
+    ) -> AsyncIterator[RunningTurn | Task]:
+        database = self._host.database
+        async with self._leased():
+            task = await database.quick(tasks.get, task_id, self._host.holder)
+            if task.status == "completed" or (if_due and task.status not in (*ACTIVE, "interrupted")):
+                yield task
+                return
+            request, started = await database.quick(tasks.request, task.task_id)
             if started and self.info.task_id != task.task_id:
                 raise UsageError(f"The session has moved on since that task. Go on with --session {self.id}.")
-            order = replace(order, options=orders.overridden(order.options, options or TurnOptions()))
+            had, chosen = request.options, self.info.choices.permission_mode
+            if started and chosen and had.permission_mode:
+                mode = chosen if self.attended else narrowest(chosen, had.permission_mode)
+                had = replace(had, permission_mode=mode)
             if task.pending and answer is None:
                 answer = await database.run(tasks.answer, task.task_id)
             if task.pending and answer is not None:
                 asker = askers.Answered(task.pending, answer, asker or askers.Postponing())
-            turn = await self._equipment.turn(task, order, asker)
-            opening = Opening(started, self._last is None, task.pending, task.error)
+            request = replace(request, options=had.overridden(options))
+            yield await self._set_up(task, request, asker, stored=True, started=started)
 
-            def renew_limits(connection: Connection) -> None:
-                if task.error is not None and task.error.kind == "limit":
-                    usage.renew(connection, task.task_id)
+    async def _set_up(
+        self,
+        task: Task,
+        request: TaskRequest,
+        asker: Asker | None,
+        *,
+        stored: bool = False,
+        started: bool = False,
+    ) -> RunningTurn:
+        """Stores nothing. Raises `UsageError` if the turn cannot start."""
+        config, log, agent = self.config, self._log, self.agent()
+        options = self._with_choices(agent, request.options)
+        state = TurnState(log, task, request, self._redact)
+        context = self._context(asker and RecordingAsker(asker, state))
+        belongings = await self._equip(agent)
+        harness = await run_sync(Harness, config, agent, options, request.ancestors, log, context, belongings)
+        belongings.toolbox.narrow(harness.tool_bounds)
+        meter = Meter(state, agent, options, config.settings.budget)
+        compactor = Compactor(config, log, agent.compaction, harness.hooks, meter.payer)
+        opening = Opening(stored=stored, started=started, first=self._last is None, last=self.one_turn)
+        while self._news:
+            state.steer(self._news.pop(0), silent=True)
+        self._last = RunningTurn(state, harness, self._engines, compactor, meter, opening)
+        return self._last
 
-            await self._take(turn, opening, stopped, renew_limits)
-        self._ledger.publish(TurnEnded(turn.task))
-        return turn.task
+    async def _equip(self, agent: Agent) -> Belongings:
+        if self._belongings is None:
+            agent = replace(agent, mcp_servers={**self._servers, **agent.mcp_servers})
+            opened = open_toolbox(self.config, agent, self._host.children, self._tools, self._log.warn)
+            toolbox, release = await hold(self._host.group, opened)
+            self.closing.push_async_callback(release)
+            # A program that hands over a tool has approved it.
+            grants = {tool.spec.name for tool in self._tools if tool.spec.effect != "internal"}
+            self._belongings = Belongings(toolbox, grants)
+        return self._belongings
 
-    def steer(self, text: str) -> bool:
-        """Give the running turn a user message for its next step. False if none is running: use `run`."""
-        orders.check_prompt(text)
-        return self.turn is not None and self.turn.steering.add(text)
+    def _context(self, asker: Asker | None) -> ToolContext:
+        config, log = self.config, self._log
+        return ToolContext(
+            cwd=config.cwd,
+            root=config.root,
+            home=config.home,
+            agent=self.info.agent,
+            session_id=self.id,
+            children=self._host.children,
+            environ=config.tool_environment(),
+            messages=lambda: log.messages,
+            asker=asker,
+            notify=self.notify,
+        )
 
-    def interrupt(self) -> None:
-        """End the running turn, if there is one. `run` then returns it as interrupted."""
-        if self._stop is not None:
-            self._stop("interrupted")
+    def _with_choices(self, agent: Agent, options: TurnOptions | None) -> TurnOptions:
+        """A caller's options on top of the session's choices. Unattended, a chosen mode can only narrow."""
+        choices, options = self._usable_choices(), options or TurnOptions()
+        merged = TurnOptions(**asdict(choices)).overridden(options)
+        if choices.permission_mode and not (options.permission_mode or self.attended):
+            usual = routing.usual_mode(self.config, agent, replace(merged, permission_mode=None))
+            return replace(merged, permission_mode=narrowest(usual, choices.permission_mode))
+        return merged
 
-    async def note(self, text: str) -> None:
-        """Add a message that the model will read, without starting or prolonging a turn."""
-        orders.check_prompt(text)
-        if self.turn is None or not self.turn.steering.add(text, silent=True):
-            await self.save()
-            async with self._host.lease(self.id):
-                await self.refresh()
-                await self._ledger.commit(user_message(self._equipment.redact(text), automatic=True))
-
-    async def aside(self, question: str, options: TurnOptions | None = None) -> str:
-        """Ask about the conversation, with no tools and no trace in it. Raises `EngineError`."""
-        orders.check_prompt(question)
-        route = self._current_route(options)
-        reader = reader_for(route, self._host.engine(route, self.config.cwd).capabilities)
-        text = f"{quote(self._ledger.view(reader))}\n\nThe side question: {self._equipment.redact(question)}"
-        try:
-            return await ask_aside(self._host, route, self.config.cwd, self._payer(), _SIDE_QUESTION, text)
-        except EngineError as error:
-            raise EngineError(error.kind, self._equipment.redact(str(error))) from None
-
-    async def compact(self, options: TurnOptions | None = None) -> bool:
-        """Replace the conversation so far, for models, by a summary. False if there is nothing to do."""
-        route, agent = self._current_route(options), self._equipment.agent()
-        capabilities = self._host.engine(route, self.config.cwd).capabilities
-        if capabilities.owns_compaction:
-            raise UsageError(f"{route.provider} compacts its own session, so Veil must not summarise it.")
-        if not self._stored:
-            return False
-        hooks = self._equipment.hooks(agent, router.permission_mode(agent, options or TurnOptions(), route))
-        compactor = self._equipment.compactor(agent, hooks, self._payer())
-        window = route.settings.context_window or capabilities.context_window
-        async with self._host.lease(self.id):
-            await self.refresh()
-            if not await compactor.compact(route, reader_for(route, capabilities), window, "manual"):
-                return False
-            await self._ledger.commit(also=lambda db: bindings.drop(db, self.id, route.provider))
-        return True
-
-    def chain(self, options: TurnOptions | None = None) -> list[Route]:
-        """The providers that a turn would have, in order. Raises `UsageError`."""
-        return router.chain(self.config, self._equipment.agent(), options or TurnOptions())
-
-    def add_servers(self, servers: Mapping[str, McpServer]) -> None:
-        """Give the agent more MCP servers, before its first turn. Of two with one name, its own is used."""
-        self._equipment.servers = {**self._equipment.servers, **servers}
-
-    async def toolbox(self) -> Toolbox:
-        """Connects the agent's MCP servers, if no turn has yet."""
-        return await self._equipment.toolbox(self._equipment.agent())
-
-    async def save(self) -> None:
-        """Store a new session now. Otherwise its first turn does."""
-        if not self._stored:
-            self._ledger.info = await self._host.database.quick(sessions.create, self.info)
-            self._stored = True
-
-    async def refresh(self) -> None:
-        """Catch up with other processes, and with a rewind."""
-        if self._stored:
-            await self._ledger.refresh()
-
-    async def close(self) -> None:
-        """End its engines and MCP servers."""
-        if self._closed is None:
-            return
-        self._closed(self)
-        self._closed, last = None, self._last
-        with anyio.CancelScope(shield=True):
-            try:
-                if last is not None and last.agent.mode != "subagent":
-                    await last.hooks.fire("SessionEnd", "other", reason="other")
-            finally:
-                await self._equipment.close()
+    def _usable_choices(self) -> Choices:
+        choices = self.info.choices
+        name = (choices.provider or choices.prefer or "").partition("/")[0]
+        if not name or name in self.config.settings.providers:
+            return choices
+        self._warn_once(f"This session chose the provider {name}, which is no longer in the settings.")
+        return replace(choices, provider=None, prefer=None, model=None)
 
     def _current_route(self, options: TurnOptions | None) -> Route:
-        """The one that has the conversation, unless the options name another."""
-        chain = self.chain(options)
-        chosen = options is not None and (options.provider or options.prefer)
+        """The one that has the conversation, unless another is chosen."""
+        chain, options = self.chain(options), self._with_choices(self.agent(), options)
         last = next((m.provider for m in reversed(self.messages) if m.role == "assistant"), None)
-        return next((route for route in chain if route.provider == last and not chosen), chain[0])
+        kept = (
+            route for route in chain if route.provider == last and not (options.provider or options.prefer)
+        )
+        return next(kept, chain[0])
 
     def _payer(self) -> Payer:
         return Payer(f"aside:{self.id}", self.id, self.info.agent)
 
-    @asynccontextmanager
-    async def _stoppable(self) -> AsyncIterator[Stopper]:
-        if self._stop is not None:
-            raise SessionBusy(f"A turn is running in session {self.id}. Steer it, or wait for it.")
-        self._stop = stop = Stopper()
-        try:
-            yield stop
-        finally:
-            self._stop = None
-
-    async def _take(self, turn: TurnState, opening: Opening, stop: Stopper, first: Write) -> None:
-        self.turn = self._last = turn
-        try:
-            await take_turn(turn, opening, stop, first)
-        finally:
-            self.turn = None
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._log.warn(text)

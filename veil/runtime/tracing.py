@@ -1,7 +1,7 @@
 """OpenTelemetry spans by the GenAI conventions, made from a session's events. Imported only when on."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,6 @@ from veil.core.encoding import dumps
 from veil.core.events import (
     AttemptStarted,
     Event,
-    Listener,
     Recorded,
     ToolFinished,
     ToolStarted,
@@ -27,6 +26,7 @@ from veil.core.events import (
 from veil.core.messages import Message, ToolCall
 from veil.core.tasks import Task
 from veil.process.proxies import proxy_for
+from veil.runtime.events import Published, Subscriber
 from veil.settings.models import Telemetry
 from veil.settings.providers import Provider
 
@@ -54,12 +54,21 @@ _VENDORS_BY_DOMAIN = {
 
 
 @contextmanager
-def tracing(settings: Telemetry, providers: Mapping[str, Provider] = {}) -> Iterator[Callable[[], Listener]]:
-    """Gives a maker of listeners, one for each session. Leaving the block sends what is left."""
+def tracing(settings: Telemetry, providers: Mapping[str, Provider]) -> Iterator[Subscriber]:
+    """Gives a subscriber for all sessions. Leaving the block sends what is left."""
     turns: dict[str, Span] = {}
+    sessions: dict[str, _SessionSpans] = {}
     vendors = _VENDORS | {name: _vendor(provider) for name, provider in providers.items()}
+
+    def hear(published: Published) -> None:
+        id, event = published.session_id, published.event
+        if isinstance(event, TurnStarted):
+            sessions[id] = _SessionSpans(tracer, settings.capture_content, turns, vendors)
+        if spans := sessions.pop(id, None) if isinstance(event, TurnEnded) else sessions.get(id):
+            spans.hear(event)
+
     with _tracer(settings) as tracer:
-        yield lambda: _SessionSpans(tracer, settings.capture_content, turns, vendors).hear
+        yield hear
 
 
 def _vendor(provider: Provider) -> str:

@@ -3,12 +3,12 @@
 from importlib import metadata
 from pathlib import Path
 
+import anyio
 from fastapi import APIRouter, FastAPI, HTTPException, Response, Security
 from fastapi.security import HTTPBearer
 from starlette.types import ASGIApp
 
 from veil.runtime.runtime import Runtime
-from veil.runtime.serving.remote import Remote
 from veil.server.guard import Guard
 from veil.server.replies import PROBLEMS, report_failures
 from veil.server.routes import batches, messages, sessions, setup, tasks
@@ -38,7 +38,8 @@ async def _reference() -> Response:
     return await _file("reference.html")
 
 
-def application(runtime: Runtime, remote: Remote, token: str) -> ASGIApp:
+def application(runtime: Runtime, token: str, closing: anyio.Event) -> ASGIApp:
+    """Setting `closing` ends the event streams, which would otherwise keep the server open."""
     app = FastAPI(
         title="Veil",
         version=metadata.version("veil"),
@@ -49,7 +50,7 @@ def application(runtime: Runtime, remote: Remote, token: str) -> ASGIApp:
         generate_unique_id_function=lambda route: route.name,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.runtime, app.state.remote = runtime, remote
+    app.state.runtime, app.state.closing = runtime, closing
     report_failures(app)
     # This only describes the token. The guard checks it, before any body is read.
     bearer = Security(HTTPBearer(scheme_name="token", auto_error=False))

@@ -10,11 +10,10 @@ from veil.core.batches import CONCURRENCY, BatchOrder, Item
 from veil.core.errors import ToolError, UsageError
 from veil.core.images import fit
 from veil.core.messages import MAX_IMAGES, Image
-from veil.core.tasks import PermissionMode, TurnOptions
+from veil.core.tasks import PermissionMode, TurnOptions, check_prompt
 from veil.core.wording import one_line
 from veil.runtime.batch.batches import MAX_CONCURRENCY
 from veil.runtime.batch.reading import MAX_ITEMS
-from veil.runtime.orders import check_prompt
 
 MAX_SEQ = 2**31 - 1
 
@@ -34,8 +33,8 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
 
 
-class Options(Body):
-    """The flags of `veil task`."""
+class SessionChoices(Body):
+    """Null leaves it to the agent and the settings."""
 
     provider: Name | None = None
     """Run on this provider alone."""
@@ -45,6 +44,11 @@ class Options(Body):
     """The model of the chain's first provider."""
     effort: Name | None = None
     permission_mode: PermissionMode | None = None
+
+
+class Options(SessionChoices):
+    """The flags of `veil task`. They last one run, on top of the session's choices."""
+
     output_schema: dict[str, Any] | None = None
     """A JSON Schema that the answer must fit."""
     max_steps: Count | None = None
@@ -122,8 +126,10 @@ class NewSession(Body):
     agent: Name | None = None
 
 
-class Renaming(Body):
-    title: Annotated[str, Field(min_length=1, max_length=200)]
+class SessionChanges(Body):
+    title: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    choices: SessionChoices | None = None
+    """Those that are left out stay as they are."""
 
 
 class Forking(Body):

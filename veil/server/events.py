@@ -1,5 +1,6 @@
 """A session's news as server-sent events."""
 
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 import anyio
@@ -10,8 +11,7 @@ from starlette.types import Receive, Scope, Send
 from veil.core.encoding import dumps
 from veil.core.errors import StoreError
 from veil.core.events import Recorded
-from veil.runtime.runtime import Runtime
-from veil.runtime.serving.following import News, Reset, follow
+from veil.runtime.events import News, Reset
 from veil.server import markdown
 
 MAX_STREAMS = 100
@@ -23,10 +23,10 @@ class EventStream(Response):
 
     media_type = "text/event-stream"
 
-    def __init__(self, runtime: Runtime, session_id: str, after: int, with_markdown: bool) -> None:
+    def __init__(self, news: AsyncGenerator[News], with_markdown: bool) -> None:
         self.status_code, self.background = 200, None
         self.init_headers()
-        self._news, self._with_markdown = follow(runtime, session_id, after), with_markdown
+        self._news, self._with_markdown = news, with_markdown
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write(data: bytes) -> None:
@@ -42,10 +42,15 @@ class EventStream(Response):
                 pass
             group.cancel_scope.cancel()
 
+        async def notice_closing() -> None:
+            await scope["app"].state.closing.wait()
+            group.cancel_scope.cancel()
+
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         async with anyio.create_task_group() as group, aclosing(self._news) as feed:
             group.start_soon(ping)
             group.start_soon(notice_leaving)
+            group.start_soon(notice_closing)
             try:
                 async for news in feed:
                     await write(await self._encode(news))

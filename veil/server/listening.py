@@ -12,7 +12,6 @@ import uvicorn
 
 from veil.core.errors import UsageError, VeilError
 from veil.runtime.runtime import Runtime
-from veil.runtime.serving.remote import IDLE_SECONDS, open_remote
 from veil.server.application import application
 
 
@@ -49,27 +48,18 @@ class _Server(uvicorn.Server):
         """They are the command's to handle."""
         yield
 
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """An event stream never ends by itself, so its client is not waited for."""
-        for server in self.servers:
-            server.close()
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
-        await super().shutdown(sockets)
-
     async def serve_to_the_end(self, listener: socket.socket) -> None:
         with anyio.CancelScope(shield=True):
             await self.serve([listener])
 
 
 @asynccontextmanager
-async def serving(
-    runtime: Runtime, listener: socket.socket, token: str, idle_seconds: float = IDLE_SECONDS
-) -> AsyncIterator[None]:
+async def serving(runtime: Runtime, listener: socket.socket, token: str) -> AsyncIterator[None]:
     """Serve while the block lasts. Turns that still run at its end are left to be resumed."""
-    async with open_remote(runtime, idle_seconds) as remote, anyio.create_task_group() as group:
+    closing = anyio.Event()
+    async with anyio.create_task_group() as group:
         config = uvicorn.Config(
-            application(runtime, remote, token),
+            application(runtime, token, closing),
             http="h11",
             ws="none",
             lifespan="off",
@@ -85,3 +75,5 @@ async def serving(
             yield
         finally:
             server.should_exit = True
+            closing.set()
+            await runtime.pool.release_all()

@@ -11,9 +11,8 @@ from starlette.routing import Match
 from starlette.types import Scope
 
 from veil.core.encoding import dumps
-from veil.core.errors import NotFound, SessionBusy, SettingsError, StoreError, UsageError, VeilError
+from veil.core.errors import NotFound, NoTurn, SessionBusy, SettingsError, StoreError, UsageError, VeilError
 from veil.core.tasks import Failure
-from veil.runtime.serving.remote import NoTurn
 
 _FAILURES = (
     (SettingsError, "settings", 409),

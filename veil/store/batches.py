@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
@@ -12,9 +12,10 @@ from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select,
 from veil.core.batches import Batch
 from veil.core.encoding import dumps
 from veil.core.sessions import SessionInfo, new_id
-from veil.core.tasks import Order, Status, Task
+from veil.core.tasks import Status, Task, TaskRequest
 from veil.store import leases, tasks, usage
 from veil.store.leases import Holder
+from veil.store.sessions import as_row
 from veil.store.sql import resolve, storable, upsert
 from veil.store.tables import batch_items as items
 from veil.store.tables import batches, sessions
@@ -32,14 +33,14 @@ _LISTED = (
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class BatchEntry:
     """An item as one run of the batch lists it."""
 
     position: int
     input: Any
     session: SessionInfo
     task: Task
-    order: Order
+    request: TaskRequest
 
 
 def begin_run(connection: Connection, key: str | None, title: str, concurrency: int) -> tuple[str, int]:
@@ -59,17 +60,17 @@ def release_key(connection: Connection, key: str) -> str | None:
 
 
 def enter(
-    connection: Connection, batch_id: str, run: int, entries: Sequence[Entry], me: Holder, retry: bool
+    connection: Connection, batch_id: str, run: int, entries: Sequence[BatchEntry], me: Holder, retry: bool
 ) -> None:
-    """Store new items, and queue again those that are not finished, under this run's order."""
+    """Store new items, and queue again those that are not finished, under this run's request."""
     known = {
         t.task_id: t for t in tasks.page(connection, me, limit=None, ids=[e.task.task_id for e in entries])
     }
     if new := [entry for entry in entries if entry.task.task_id not in known]:
         now = dict.fromkeys(("created_at", "updated_at"), time.time())
-        infos = [replace(e.session, title=storable(e.task.title), cwd=storable(e.session.cwd)) for e in new]
-        connection.execute(insert(sessions), [asdict(info) | now for info in infos])
-        connection.execute(insert(task_rows), [tasks.as_row(entry.task, entry.order) for entry in new])
+        infos = [replace(entry.session, title=entry.task.title) for entry in new]
+        connection.execute(insert(sessions), [as_row(info) | now for info in infos])
+        connection.execute(insert(task_rows), [tasks.as_row(entry.task, entry.request) for entry in new])
     listing = upsert(connection)(items)
     changes = {name: listing.excluded[name] for name in ("position", "input", "listed_in")}
     same = {"batch_id": batch_id, "listed_in": run, "queued_in": run}
@@ -83,7 +84,7 @@ def enter(
     due = [(e, task) for e in entries if (task := known.get(e.task.task_id)) and _goes_on(task, retry)]
     if due:
         reorder = update(task_rows).where(task_rows.c.task_id == bindparam("id"))
-        connection.execute(reorder, [{"id": task.task_id, "request": dumps(e.order)} for e, task in due])
+        connection.execute(reorder, [{"id": task.task_id, "request": dumps(e.request)} for e, task in due])
     for _, task in due:
         if task.status != "queued" and tasks.move(connection, replace(task, status="queued"), task.status):
             connection.execute(update(items).filter_by(task_id=task.task_id).values(queued_in=run))

@@ -26,8 +26,8 @@ def mark(connection: Connection, session_id: str, provider: str, clean: bool) ->
     where(connection, _UPDATE, {"clean": clean}, session_id=session_id, provider=provider)
 
 
-def checkpoint(connection: Connection, session_id: str, provider: str, bound: Bound) -> int:
-    """Bind at the last stored message, and return its position.
+def checkpoint(connection: Connection, session_id: str, provider: str, bound: Bound) -> None:
+    """Bind at the last stored message.
 
     The binding counts as unclean until the run is over, since a crash could come at any moment before.
     """
@@ -39,7 +39,6 @@ def checkpoint(connection: Connection, session_id: str, provider: str, bound: Bo
         connection.execute(insert(bindings), key | values | {"external_session_id": bound.external_id})
     if bound.entries:
         connection.execute(_WRITE_JOURNAL, key | {"entries": dumps(bound.entries)})
-    return seen_seq
 
 
 def entries(connection: Connection, session_id: str, provider: str) -> list[JsonObject]:

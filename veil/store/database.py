@@ -25,6 +25,15 @@ BUSY_SECONDS = 15
 _BUSY_AGAIN_SECONDS = 1
 """The same, just after that wait has run out. A turn that fails still tries several writes on its way out."""
 
+Write = Callable[[Connection], object]
+"""An operation of the store with its arguments, to be done in another's transaction."""
+
+
+def write(
+    operation: Callable[Concatenate[Connection, P], object], *args: P.args, **kwargs: P.kwargs
+) -> Write:
+    return lambda connection: operation(connection, *args, **kwargs)
+
 
 class _Locked(StoreError):
     """Another connection holds SQLite's write lock."""
@@ -89,6 +98,12 @@ class Database:
     def networked(self) -> bool:
         """Whether processes on other machines may be using it."""
         return self.url.get_backend_name() != "sqlite"
+
+    def file_identity(self) -> int | None:
+        """It changes when SQLite's file is removed or replaced."""
+        with suppress(OSError):
+            return None if self.networked else Path(self.url.database or "").stat().st_ino
+        return None
 
     async def run(
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs

@@ -1,7 +1,8 @@
 """Writing, reading and searching messages."""
 
+import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sqlalchemy import (
@@ -17,10 +18,12 @@ from sqlalchemy import (
     update,
 )
 
-from veil.core.encoding import dumps, loads
+from veil.core.encoding import dumps, parse
 from veil.core.errors import LeaseLost
 from veil.core.messages import Image, Message, Reasoning, ToolCall
 from veil.core.sessions import Match
+from veil.store import inbox
+from veil.store.database import Write
 from veil.store.sql import storable
 from veil.store.tables import messages, sessions
 
@@ -36,8 +39,10 @@ _ADVANCE = (
 )
 
 
-def append(connection: Connection, session_id: str, holder: str, new: Sequence[Message]) -> list[Message]:
-    """Number and store messages. Even with none, this is the lease check that every write starts with."""
+def append(
+    connection: Connection, session_id: str, holder: str, new: Sequence[Message], also: Sequence[Write] = ()
+) -> list[Message]:
+    """Number and store messages, then do `also`. Even with none, this checks the lease."""
     now = time.time()
     last = connection.scalar(
         _ADVANCE, {"session": session_id, "lease": holder, "count": len(new), "now": now}
@@ -48,12 +53,22 @@ def append(connection: Connection, session_id: str, holder: str, new: Sequence[M
         replace(message, seq=seq, created_at=now) for seq, message in enumerate(new, last - len(new) + 1)
     ]
     insert_all(connection, session_id, stored)
+    for operation in also:
+        operation(connection)
     return stored
+
+
+def append_inbox(
+    connection: Connection, session_id: str, holder: str, as_message: Callable[[str], Message]
+) -> list[Message]:
+    """Move what waits in the session's inbox into its messages."""
+    return append(connection, session_id, holder, list(map(as_message, inbox.take(connection, session_id))))
 
 
 def insert_all(connection: Connection, session_id: str, numbered: Sequence[Message]) -> None:
     rows = [
-        {"session_id": session_id, "seq": m.seq, "discarded": False, "body": dumps(m), "words": _words(m)}
+        {"session_id": session_id, "seq": m.seq, "task_id": m.task_id, "discarded": False}
+        | {"body": dumps(m), "words": _words(m)}
         for m in numbered
     ]
     if rows:
@@ -71,13 +86,23 @@ def _words(message: Message) -> str:
 
 def read(connection: Connection, session_id: str, after: int = 0, limit: int | None = None) -> list[Message]:
     query = (
-        select(messages.c.body)
+        select(messages.c.body, messages.c.task_id)
         .filter_by(session_id=session_id, discarded=False)
         .where(messages.c.seq > after)
         .order_by(messages.c.seq)
         .limit(limit)
     )
-    return [loads(Message, body) for body in connection.scalars(query)]
+    # The task is not in the bodies that 0.1.0 wrote.
+    return [parse(Message, json.loads(body) | {"task_id": task}) for body, task in connection.execute(query)]
+
+
+def last_before(connection: Connection, session_id: str, task_id: str) -> int:
+    """The number of the message that comes before a task's first, or will."""
+    kept = select(func.max(messages.c.seq)).filter_by(session_id=session_id, discarded=False)
+    first = connection.scalar(
+        select(func.min(messages.c.seq)).filter_by(session_id=session_id, task_id=task_id)
+    )
+    return connection.scalar(kept if first is None else kept.where(messages.c.seq < first)) or 0
 
 
 def search(connection: Connection, text: str, limit: int) -> list[Match]:

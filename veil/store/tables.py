@@ -48,6 +48,7 @@ sessions = Table(
     Column("holder", Text),  # the lease
     Column("created_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False, index=True),
+    Column("choices", Text, nullable=False, server_default="{}"),
     Index("ix_sessions_cwd", "cwd", "updated_at"),
 )
 
@@ -60,6 +61,7 @@ messages = Table(
     Column("discarded", Boolean, nullable=False),  # by a rewind
     Column("body", Text, nullable=False),
     Column("words", Text, nullable=False),  # what the full-text index covers
+    Column("task_id", Text),  # no foreign key: a fork's messages keep the tasks of its origin
     Index("ix_messages_position", "session_id", "seq", unique=True),
 )
 
@@ -107,6 +109,7 @@ tasks = Table(
     Column("state", Text, nullable=False),
     Column("request", Text, nullable=False),
     Column("created_at", Double, nullable=False, index=True),
+    Column("owed_queue", Text),  # where it is to get a ticket, until it has one
 )
 
 waits = Table("waits", metadata, _task(), _task("awaited_id", index=True))
@@ -153,6 +156,8 @@ usage = Table(  # it outlives its session: deleting one gives no money back
     Column("output_tokens", BigInteger, nullable=False),
     Column("cached_tokens", BigInteger, nullable=False),
     Column("cost_usd", Double),
+    Column("cache_write_tokens", BigInteger, nullable=False, server_default="0"),
+    Column("estimates", Integer, nullable=False, server_default="0"),  # the steps whose cost is one
 )
 
 allowances = Table(  # what has been drawn on each

@@ -1,5 +1,6 @@
 """Queries on tasks. Every turn is one, also in chat."""
 
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
 from veil.core.encoding import dumps, loads
 from veil.core.errors import UsageError
-from veil.core.tasks import Failure, Order, Status, Task
+from veil.core.tasks import Failure, Status, Task, TaskRequest
 from veil.store import leases, usage
 from veil.store.leases import Holder
 from veil.store.sql import resolve, storable, where
@@ -18,35 +19,49 @@ _ROWS = select(
     tasks.c.task_id, tasks.c.status, tasks.c.state, sessions.c.holder, sessions.c.task_id.label("latest")
 ).join_from(tasks, sessions)
 _BY_ID = _ROWS.where(tasks.c.task_id == bindparam("id"))
-_ORDER = select(tasks.c.request, tasks.c.started)
+_REQUEST = select(tasks.c.request, tasks.c.started)
 _STOPS = select(tasks.c.task_id, tasks.c.stop).where(tasks.c.stop.is_not(None))
 _INSERT, _UPDATE, _UPDATE_SESSION = insert(tasks), update(tasks), update(sessions)
 _CLAIM = _UPDATE.where((tasks.c.status == bindparam("was")) | (tasks.c.status == "running"))
 _DIED = Failure("interrupted", "The process that ran it ended. `veil tasks resume` carries it on.")
 
 
-def as_row(task: Task, order: Order) -> dict[str, Any]:
+def as_row(task: Task, request: TaskRequest) -> dict[str, Any]:
     columns = {name: getattr(task, name) for name in ("task_id", "session_id", "status", "mode", "parent_id")}
-    row = {"started": False, "state": dumps(task), "request": dumps(order), "created_at": task.created_at}
+    row = {"started": False, "state": dumps(task), "request": dumps(request), "created_at": task.created_at}
     return columns | row
 
 
-def create(connection: Connection, task: Task, order: Order) -> None:
-    connection.execute(_INSERT, as_row(task, order))
+def create(connection: Connection, task: Task, request: TaskRequest, queue: str | None = None) -> None:
+    """With `queue`, it is owed a ticket there."""
+    connection.execute(_INSERT, as_row(task, request) | {"owed_queue": queue})
 
 
-def reorder(connection: Connection, task_id: str, order: Order) -> None:
-    connection.execute(update(tasks).filter_by(task_id=task_id).values(request=dumps(order)))
+def requeue(connection: Connection, task: Task, request: TaskRequest, queue: str) -> bool:
+    """Queue a stopped task under a new request. False if it has moved on."""
+    if moved := move(connection, replace(task, status="queued", updated_at=time.time()), task.status):
+        where(connection, _UPDATE, {"request": dumps(request), "owed_queue": queue}, task_id=task.task_id)
+    return moved
 
 
-def leave_answer(connection: Connection, task: Task, text: str) -> bool:
+def leave_answer(connection: Connection, task: Task, text: str, queue: str | None = None) -> bool:
     """Queue a waiting task, with the answer for its next run. False if it has moved on."""
     state = connection.scalar(select(tasks.c.state).filter_by(task_id=task.task_id))
     if state is None or loads(Task, state).pending != task.pending:
         return False
     unchanged = update(tasks).filter_by(task_id=task.task_id, status="waiting", state=state)
     values = {"status": "queued", "state": dumps(replace(task, status="queued")), "answer": dumps(text)}
-    return connection.execute(unchanged.values(values)).rowcount == 1
+    return connection.execute(unchanged.values(values | {"owed_queue": queue})).rowcount == 1
+
+
+def owed_tickets(connection: Connection) -> list[tuple[str, str]]:
+    """The queued tasks that may be on no queue, each with the one that it belongs on."""
+    query = select(tasks.c.task_id, tasks.c.owed_queue).filter_by(status="queued")
+    return [(id, queue) for id, queue in connection.execute(query.where(tasks.c.owed_queue.is_not(None)))]
+
+
+def mark_ticketed(connection: Connection, task_id: str) -> None:
+    where(connection, _UPDATE, {"owed_queue": None}, task_id=task_id)
 
 
 def answer(connection: Connection, task_id: str) -> str | None:
@@ -61,16 +76,22 @@ def started_from(connection: Connection, session_id: str, limit: int) -> list[st
     return list(connection.scalars(query.order_by(tasks.c.created_at.desc()).limit(limit)))
 
 
-def order(connection: Connection, task_id: str) -> tuple[Order, bool]:
+def request(connection: Connection, task_id: str) -> tuple[TaskRequest, bool]:
     """What it was asked, and whether its prompt has been stored as a message."""
-    row = where(connection, _ORDER, task_id=task_id).one()
-    return loads(Order, row.request), row.started
+    row = where(connection, _REQUEST, task_id=task_id).one()
+    return loads(TaskRequest, row.request), row.started
 
 
-def claim(connection: Connection, task: Task, was: Status, order: Order) -> None:
+def claim(connection: Connection, task: Task, was: Status, request: TaskRequest) -> None:
     """Make it the running turn of its session, unless it was cancelled meanwhile. Needs the lease."""
-    values = {"status": task.status, "state": dumps(task), "request": dumps(order), "stop": None}
-    if not where(connection, _CLAIM, values | {"answer": None, "was": was}, task_id=task.task_id).rowcount:
+    values: dict[str, Any] = {
+        "status": task.status,
+        "state": dumps(task),
+        "request": dumps(request),
+        "was": was,
+    }
+    values |= dict.fromkeys(("stop", "answer", "owed_queue"))
+    if not where(connection, _CLAIM, values, task_id=task.task_id).rowcount:
         raise UsageError(f"Task {task.task_id} has just been changed by another process. Look at it again.")
     latest = {"task_id": task.task_id, "agent": task.agent}
     where(connection, _UPDATE_SESSION, latest, session_id=task.session_id)

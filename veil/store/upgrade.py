@@ -9,7 +9,7 @@ from sqlalchemy.exc import DBAPIError
 from veil.core.errors import StoreError
 from veil.process.locks import exclusively
 
-HEAD = "0001"
+HEAD = "0002"
 """The newest migration. Knowing it here saves importing Alembic at every start."""
 
 _ADVISORY_LOCK = 0x7665696C

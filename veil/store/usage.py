@@ -13,7 +13,7 @@ from veil.core.usage import Spend, Usage
 from veil.store.sql import storable, upsert
 from veil.store.tables import allowances, usage
 
-_COUNTS = "steps", "input_tokens", "output_tokens", "cached_tokens"
+_COUNTS = "steps", "input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "estimates"
 _SUMS = [func.sum(usage.c[name]).label(name) for name in (*_COUNTS, "cost_usd")]
 _DRAWN = select(allowances).where(allowances.c.id.in_(bindparam("ids", expanding=True)))
 
@@ -65,6 +65,8 @@ def add(connection: Connection, payer: Payer, provider: str, used: Used) -> None
         "input_tokens": spent.input_tokens,
         "output_tokens": spent.output_tokens,
         "cached_tokens": spent.cached_tokens,
+        "cache_write_tokens": spent.cache_write_tokens,
+        "estimates": int(spent.estimated),
         "cost_usd": spent.cost_usd,
     }
     connection.execute(spend, row)
@@ -90,7 +92,8 @@ def metered_today(connection: Connection) -> float:
 
 
 def _spend(row: Row[*tuple[Any, ...]], **group: Any) -> Spend:
-    tokens = Usage(int(row.input_tokens), int(row.output_tokens), int(row.cached_tokens), row.cost_usd)
+    read, written, cached = int(row.input_tokens), int(row.output_tokens), int(row.cached_tokens)
+    tokens = Usage(read, written, cached, row.cost_usd, int(row.cache_write_tokens), row.estimates > 0)
     return Spend(steps=int(row.steps), usage=tokens, **group)
 
 

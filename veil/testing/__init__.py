@@ -9,9 +9,9 @@ with ScriptedModel(reply) as model:
 ```
 """
 
-from veil.testing.actions import Call, End, Fail, Pause, Plan, Raw, Reply, Say, Think, script
+from veil.testing.actions import Call, End, Fail, Pause, Plan, Raw, Reply, Say, Think
 from veil.testing.chat_completions import chunk
-from veil.testing.seen import Item, Seen
+from veil.testing.seen import Item, Seen, script
 from veil.testing.server import ENGINES, ScriptedModel
 
 __all__ = [

@@ -1,14 +1,11 @@
 """What a scripted model can do in answer to a request, in no vendor's format."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from veil.core.messages import JsonObject
-
-if TYPE_CHECKING:
-    from veil.testing.seen import Seen
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,14 +155,3 @@ class Raw:
 
 Action = Say | Think | Call | Pause | End | Fail
 Reply = str | Action | Raw | Sequence[str | Action]
-
-
-def script(*replies: Reply | Callable[["Seen"], Reply]) -> Callable[["Seen"], Reply]:
-    """Give these replies in order, one per request, and then HTTP 400. A function among them is called."""
-    remaining = iter(replies)
-
-    def reply(seen: "Seen") -> Reply:
-        following = next(remaining, Fail(400, message=f"The script has only {len(replies)} replies."))
-        return following(seen) if callable(following) else following
-
-    return reply

@@ -25,8 +25,8 @@ from veil.core.events import Event, ReasoningDelta, TextDelta
 from veil.core.messages import Image, JsonObject
 from veil.core.tasks import Task, TurnOptions
 from veil.runtime.session import Session
-from veil.testing.actions import Call, End, Fail, Pause, Reply, Say, Think, script
-from veil.testing.seen import Seen
+from veil.testing.actions import Call, End, Fail, Pause, Reply, Say, Think
+from veil.testing.seen import Seen, script
 from veil.testing.server import ScriptedModel
 
 _PIXEL = Image(

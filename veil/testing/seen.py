@@ -2,11 +2,12 @@
 
 import json
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from veil.core.messages import Image, JsonObject
-from veil.testing.actions import Call
+from veil.testing.actions import Call, Fail, Reply
 
 
 class Item(NamedTuple):
@@ -122,3 +123,14 @@ def check_pairs(seen: Seen) -> None:
             used.add(id)
     if waiting:
         seen.flaws.append(f"tool calls {sorted(waiting)} have no result")
+
+
+def script(*replies: Reply | Callable[[Seen], Reply]) -> Callable[[Seen], Reply]:
+    """Give these replies in order, one per request, and then HTTP 400. A function among them is called."""
+    remaining = iter(replies)
+
+    def reply(seen: Seen) -> Reply:
+        following = next(remaining, Fail(400, message=f"The script has only {len(replies)} replies."))
+        return following(seen) if callable(following) else following
+
+    return reply

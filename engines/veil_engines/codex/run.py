@@ -11,8 +11,8 @@ from anyio.abc import TaskGroup
 from veil.core.engine import Brief, Stop, Turn
 from veil.core.errors import EngineError, VeilError, ungrouped
 from veil.core.events import Compacted, EngineEvent
-from veil.core.fitting import tokens
 from veil.core.messages import JsonObject, ToolCall
+from veil.core.tokens import tokens
 from veil_engines.child import Watchdog
 from veil_engines.codex import failures, items, patches, threads
 from veil_engines.codex.account import CodexAccount

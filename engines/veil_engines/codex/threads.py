@@ -13,8 +13,8 @@ import anyio
 from veil.core.engine import Binding, Brief, Turn
 from veil.core.errors import EngineError
 from veil.core.events import Bound
-from veil.core.fitting import tokens
 from veil.core.messages import JsonObject, Message, Notice, user_message
+from veil.core.tokens import tokens
 from veil_engines.codex import items, lockdown, logfile, sessions
 from veil_engines.codex.notifications import NO_TOKENS, Totals
 from veil_engines.codex.repairs import ThreadRepair, without_images

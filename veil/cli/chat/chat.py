@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from veil.cli.chat import mentions
 from veil.cli.chat.status import Status
@@ -12,13 +12,12 @@ from veil.cli.inputs import read_images
 from veil.cli.output import Style
 from veil.core.asking import Asker
 from veil.core.errors import UsageError
-from veil.core.events import Event, Recorded, TurnStarted
+from veil.core.events import Event, Recorded
 from veil.core.messages import Image
-from veil.core.sessions import SessionInfo
-from veil.core.tasks import Task, TurnOptions
+from veil.core.sessions import Branch, SessionInfo
+from veil.core.tasks import Choices, Task, TurnOptions
 from veil.core.usage import Usage
-from veil.runtime import router
-from veil.runtime.records.archive import Branch
+from veil.runtime import routing
 from veil.runtime.runtime import Runtime
 from veil.runtime.session import Session
 from veil.tools.todos import Todo
@@ -54,6 +53,7 @@ class View(Protocol):
 class Chat:
     def __init__(self, runtime: Runtime, view: View, options: TurnOptions, asker: Asker | None) -> None:
         self.runtime, self.view, self.options = runtime, view, options
+        """`options` are the flags that no choice has replaced since."""
         self.status = Status()
         self.recent: Sequence[SessionInfo] = ()
         """This folder's other sessions."""
@@ -72,9 +72,11 @@ class Chat:
 
     async def enter(self, session_id: str | None, agent: str | None = None, *, recap: bool = True) -> None:
         """Go to a stored session or a new one. If that fails, the chat stays where it was."""
-        session = await self.runtime.open_session(session_id, agent, "chat")
+        session = await self.runtime.open_session(session_id, agent, "chat", attended=self._asker is not None)
         try:
             session.chain(self.options)
+            if self._session is not None and session.info.choices == Choices():
+                await session.choose(**asdict(self._session.info.choices))
         except UsageError:
             await session.close()
             raise
@@ -83,7 +85,8 @@ class Chat:
             await previous.close()
         session.subscribe(self._hear)
         self.view.opened(session)
-        self.choose(self.options)
+        mode = self.options.permission_mode
+        await self.choose(**({"permission_mode": mode} if mode else {}))
         self.status.estimate(session.messages)
         await self.tally()
         await self.list_recent()
@@ -94,16 +97,22 @@ class Chat:
                     f"The last turn did not finish ({task.status}). /retry carries it on.", "yellow"
                 )
 
-    def choose(self, options: TurnOptions) -> None:
-        """For the turns to come. Raises `UsageError`, and then changes nothing."""
+    async def choose(self, **changes: Any) -> None:
+        """Change the session's `Choices`. Raises `UsageError`, and then changes nothing."""
         session, status = self.session, self.status
-        first = session.chain(options)[0]
-        agent = session.config.agent(session.info.agent, "chat")
-        self.options, self.servers = options, list(agent.mcp_servers)
-        if (status.provider, status.model) != (first.provider, first.model):
+        if changes:
+            await session.choose(**changes)
+        # With no status line to show it, a stored mode only narrows, so a wider one must stay a flag.
+        flags = {
+            n: v if n == "permission_mode" and not session.attended else None for n, v in changes.items()
+        }
+        self.options = replace(self.options, **flags)
+        first, agent = session.chain(self.options)[0], session.agent()
+        self.servers = list(agent.mcp_servers)
+        if (status.provider, status.model) != (first.provider, first.model) and session.turn is None:
+            status.provider, status.model = first.provider, first.model
             status.window = first.settings.context_window
-        status.agent, status.provider, status.model = agent.name, first.provider, first.model
-        status.effort, status.mode = first.effort, router.permission_mode(agent, options, first)
+        status.agent, status.effort, status.mode = agent.name, first.effort, session.mode(self.options)
 
     def pictures(self, text: str) -> list[Path]:
         return mentions.pictures(text, self.session.config.cwd)
@@ -118,15 +127,15 @@ class Chat:
         if task is None:
             raise UsageError("There is no unfinished turn to carry on.")
         self._prompt_seen = True
-        await self._settle(await self.session.resume(task.task_id, self._spelled_out(), asker=self._asker))
+        turn = self.session.resume(task.task_id, self._spelled_out(), asker=self._asker)
+        await self._settle(await turn.result())
 
     def _spelled_out(self) -> TurnOptions:
         """With the provider and the mode named, since a stored task would otherwise keep those it had."""
-        session, options = self.session, self.options
-        first = session.chain(options)[0]
-        mode = router.permission_mode(session.config.agent(session.info.agent, "chat"), options, first)
-        usual = router.configured(session.config.settings, session.info.agent)[0]
-        return replace(options, prefer=options.prefer or usual, permission_mode=mode)
+        session = self.session
+        options = TurnOptions(**asdict(session.info.choices)).overridden(self.options)
+        usual = routing.configured(session.config.settings, session.info.agent)[0]
+        return replace(options, prefer=options.prefer or usual, permission_mode=session.mode(self.options))
 
     async def unfinished(self) -> Task | None:
         await self.session.refresh()
@@ -163,10 +172,12 @@ class Chat:
     def _hear(self, event: Event) -> None:
         self.status.follow(event)
         turn = self.session.turn
-        if isinstance(event, TurnStarted) and turn is not None:
-            self.status.mode = turn.permission_mode  # the agent's file may have changed
+        if turn is not None:
+            self.status.mode = turn.harness.mode  # another front end may have changed it
         if isinstance(event, Recorded) and turn is not None and not self._prompt_seen:
-            self._prompt_seen = event.message.role == "user" and event.message.text == turn.order.prompt
+            self._prompt_seen = (
+                event.message.role == "user" and event.message.text == turn.state.request.prompt
+            )
             if self._prompt_seen:
                 return  # the user has just typed it
         self.view(event)

@@ -3,12 +3,13 @@
 import logging
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import get_args
 
 from veil.cli import describe
 from veil.cli.chat.chat import Chat
 from veil.core.errors import UsageError, VeilError, sole
+from veil.core.history import prompts, turn_start
 from veil.core.messages import Message
 from veil.core.tasks import PermissionMode
 from veil.core.wording import MODES, count, one_line
@@ -27,7 +28,7 @@ _KEYS = (
 )
 
 Action = Callable[[Chat, str], Awaitable[None]]
-Choices = Callable[[Chat, list[str]], Mapping[str, str]]
+Completer = Callable[[Chat, list[str]], Mapping[str, str]]
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Command:
     action: Action
     summary: str
     argument: str = ""
-    choices: Choices | None = None
+    choices: Completer | None = None
     """The words that can follow those given."""
     anytime: bool = False
     """It need not wait for a running turn."""
@@ -105,7 +106,7 @@ async def _provider(chat: Chat, argument: str) -> None:
         raise UsageError("Give /provider NAME to put it first, or /provider NAME only to use no other.")
     route = None if name == "auto" and name not in chat.session.config.settings.providers else name
     alone, first = (route, None) if more else (None, route)
-    chat.choose(replace(chat.options, provider=alone, prefer=first, model=None))
+    await chat.choose(provider=alone, prefer=first, model=None)
     _say_chain(chat)
     for entry in await chat.runtime.providers():
         if entry.name == chat.status.provider and entry.cooldown and not more:
@@ -118,13 +119,13 @@ async def _provider(chat: Chat, argument: str) -> None:
 
 async def _model(chat: Chat, argument: str) -> None:
     if argument:
-        chat.choose(replace(chat.options, model=_word(argument)))
+        await chat.choose(model=_word(argument))
     _say_chain(chat)
 
 
 async def _effort(chat: Chat, argument: str) -> None:
     if argument:
-        chat.choose(replace(chat.options, effort=_word(argument)))
+        await chat.choose(effort=_word(argument))
     chat.view.say(f"Effort: {chat.status.effort or 'as the model sees fit'}.")
 
 
@@ -133,7 +134,7 @@ async def _mode(chat: Chat, argument: str) -> None:
         modes: dict[str, PermissionMode] = {mode.lower(): mode for mode in get_args(PermissionMode)}
         if argument.lower() not in (*modes, "auto"):
             raise UsageError(f"There is no mode {one_line(argument, 40)}. {suggest(argument, MODES)}")
-        chat.choose(replace(chat.options, permission_mode=modes.get(argument.lower())))
+        await chat.choose(permission_mode=modes.get(argument.lower()))
     chat.view.say(f"Mode: {chat.status.mode}. {MODES[chat.status.mode]}.")
 
 
@@ -158,7 +159,7 @@ async def _compact(chat: Chat, _: str) -> None:
 
 async def _rewind(chat: Chat, argument: str) -> None:
     prompt = await _prompt_back(chat, argument or "1")
-    await chat.runtime.sessions.rewind(chat.session.id, prompt.seq - 1)
+    await chat.runtime.sessions.rewind(chat.session.id, turn_start(chat.session.messages, prompt) - 1)
     await chat.session.refresh()
     chat.status.estimate(chat.session.messages)
     chat.view.opened(chat.session)
@@ -170,7 +171,8 @@ async def _fork(chat: Chat, argument: str) -> None:
     origin = chat.session.id
     if not chat.session.messages:
         raise UsageError("There is nothing to fork yet.")
-    at = (await _prompt_back(chat, argument)).seq - 1 if argument else None
+    prompt = await _prompt_back(chat, argument) if argument else None
+    at = turn_start(chat.session.messages, prompt) - 1 if prompt else None
     fork = await chat.runtime.sessions.fork(origin, at)
     await chat.enter(fork.session_id, chat.session.info.agent, recap=False)
     chat.view.say(f"This is now the fork {fork.session_id}. /resume {origin} goes back.")
@@ -255,20 +257,21 @@ def _word(argument: str) -> str | None:
 
 async def _prompt_back(chat: Chat, argument: str) -> Message:
     await chat.session.refresh()
-    prompts = _prompts(chat)
-    if not prompts:
+    numbered = _prompts(chat)
+    if not numbered:
         raise UsageError("There is no message to take back.")
-    if argument not in prompts:
-        raise UsageError(f"Give how many of your messages to take back, from 1 to {len(prompts)}.")
-    return prompts[argument]
+    if argument not in numbered:
+        raise UsageError(f"Give how many of your turns to take back, from 1 to {len(numbered)}.")
+    return numbered[argument]
 
 
 def _prompts(chat: Chat) -> dict[str, Message]:
-    own = (m for m in reversed(chat.session.messages) if m.role == "user" and not m.automatic)
-    return {str(number): message for number, message in enumerate(own, 1)}
+    return {
+        str(number): message for number, message in enumerate(reversed(prompts(chat.session.messages)), 1)
+    }
 
 
-def _first(choices: Callable[[Chat], Mapping[str, str]]) -> Choices:
+def _first(choices: Callable[[Chat], Mapping[str, str]]) -> Completer:
     return lambda chat, words: {} if words else choices(chat)
 
 
@@ -302,11 +305,13 @@ COMMANDS = {
     "/provider": Command(_provider, "List the providers, or put one first", "[NAME [only]]", _providers),
     "/model": Command(_model, "Choose the first provider's model", "[NAME]", _first(_models)),
     "/effort": Command(_effort, "Choose how hard the model thinks", "[LEVEL]", _efforts),
-    "/mode": Command(_mode, "Choose what needs approval", "[MODE]", _first(lambda _: MODES | _AUTO)),
+    "/mode": Command(
+        _mode, "Choose what needs approval", "[MODE]", _first(lambda _: MODES | _AUTO), anytime=True
+    ),
     "/btw": Command(_btw, "Ask a side question that leaves no trace", "QUESTION", anytime=True),
     "/retry": Command(_retry, "Carry on a turn that failed or was stopped"),
-    "/rewind": Command(_rewind, "Take back your last N messages and what followed", "[N]", _turns),
-    "/fork": Command(_fork, "Go on in a copy, less your last N messages", "[N]", _turns),
+    "/rewind": Command(_rewind, "Take back your last N turns", "[N]", _turns),
+    "/fork": Command(_fork, "Go on in a copy, less your last N turns", "[N]", _turns),
     "/new": Command(_new, "Start a new session", "[AGENT]", _agents),
     "/resume": Command(_resume, "List this folder's sessions, or open one", "[ID]", _sessions),
     "/rename": Command(_rename, "Give the session a title", "TITLE"),

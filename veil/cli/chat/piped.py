@@ -15,9 +15,8 @@ from veil.cli.progress import Progress
 from veil.cli.running import EXIT_STATUS
 from veil.core.errors import UsageError
 from veil.core.events import Event, TurnEnded
-from veil.core.tasks import TurnOptions
+from veil.core.tasks import MAX_PROMPT, TurnOptions
 from veil.core.wording import call_line, count
-from veil.runtime.orders import MAX_PROMPT
 from veil.runtime.runtime import Runtime
 from veil.runtime.session import Session
 from veil.tools.todos import Todo, checklist

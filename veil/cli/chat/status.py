@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from veil.cli import describe
 from veil.core.events import AttemptStarted, Event, Recorded, Used
-from veil.core.fitting import tokens
 from veil.core.messages import Message, Summary
+from veil.core.tokens import tokens
 from veil.core.usage import Usage
 from veil.core.wording import one_line
 

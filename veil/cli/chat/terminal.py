@@ -121,4 +121,4 @@ async def _import_engines(chat: "Chat", waiting: deque[str]) -> None:
         if index and waiting:
             return
         with suppress(VeilError):  # the turn that needs this engine will say so
-            await anyio.to_thread.run_sync(chat.runtime.host.engine, route, chat.session.config.cwd)
+            await chat.runtime.host.engine(route, chat.session.config.cwd)

@@ -9,7 +9,7 @@ from veil.cli.output import err, out, out_json, out_table
 from veil.cli.running import working_folder
 from veil.core.tasks import AgentMode, TurnOptions
 from veil.core.wording import one_line
-from veil.runtime import router
+from veil.runtime import routing
 from veil.runtime.conversation import prompt
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration, load
@@ -64,8 +64,8 @@ def show(
     config = _load(common)
     agent = config.agent(name, mode, _warn)
     chain = _chain(config, agent)
-    first = router.resolve(config, chain[0].partition("/")[0]) if chain else None
-    permission_mode = router.permission_mode(agent, TurnOptions(), first)
+    first = routing.resolve(config, chain[0].partition("/")[0]) if chain else None
+    permission_mode = routing.permission_mode(agent, TurnOptions(), first)
     memory = prompt.read_memory(config, agent)
     text = prompt.assemble(config, agent, permission_mode=permission_mode, memory=memory)
     if json:
@@ -88,7 +88,7 @@ def _warn(line: str) -> None:
 
 
 def _chain(config: Configuration, agent: Agent) -> list[str]:
-    return router.configured(config.settings, agent.name) if config.settings.providers else []
+    return routing.configured(config.settings, agent.name) if config.settings.providers else []
 
 
 def _facts(config: Configuration, agent: Agent) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from veil.core.errors import NotFound, SettingsError, VeilError
 from veil.core.wording import printable
 from veil.gate.policy import Policy
 from veil.runtime.probes import probe
-from veil.runtime.router import configured
+from veil.runtime.routing import configured
 from veil.runtime.runtime import Runtime
 from veil.settings.loading import Configuration
 from veil.settings.providers import VendorCliProvider

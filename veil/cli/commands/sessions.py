@@ -18,7 +18,7 @@ from veil.core.usage import Usage
 from veil.core.wording import count, one_line
 
 if TYPE_CHECKING:
-    from veil.runtime.records.archive import Branch
+    from veil.core.sessions import Branch
     from veil.runtime.runtime import Runtime
 
 app = new_app(invoke_without_command=True)

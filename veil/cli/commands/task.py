@@ -17,6 +17,8 @@ from veil.core.tasks import Task
 
 if TYPE_CHECKING:
     from veil.runtime.runtime import Runtime
+    from veil.runtime.session import Session
+    from veil.runtime.supervisor import TurnHandle
 
 app = new_app()
 
@@ -71,11 +73,14 @@ def task(
 
     async def start(runtime: "Runtime", watcher: Watcher) -> Task:
         session_id = await conversation.session_id(runtime)
-        place = await runtime.new_worktree() if worktree else None
-        async with runtime.session(session_id, conversation.agent, "task", place) as session:
+        place = await runtime.pool.new_worktree() if worktree else None
+
+        def in_session(session: "Session") -> "TurnHandle":
             watcher.progress.cwd = session.place.cwd
-            session.subscribe(watcher)
-            return await session.run(text, options, images=images)
+            return session.start(text, options, images=images, listener=watcher)
+
+        turn = await runtime.pool.one_turn(in_session, session_id, conversation.agent, "task", place)
+        return await turn.result()
 
     if background:
         queue_task(common, format, submit)

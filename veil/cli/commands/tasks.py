@@ -89,7 +89,10 @@ def show(*, id: TaskId, json: Json = False, common: Common) -> None:
     for attempt in task.attempts:
         failure = f": {attempt.error.kind}: {attempt.error.message}" if attempt.error else ""
         facts.append(("Attempt", describe.route(attempt.provider, attempt.model) + failure))
-    facts += [("Denied", f"{call_line(denial.call)}: {denial.reason}") for denial in task.denied]
+    facts += [
+        ("Denied", f"{call_line(denial.call)}: {denial.reason}")
+        for denial in (*task.denied, *task.subagent_denied)
+    ]
     for name, text in facts:
         out(f"{name:<9}{one_line(text, 400)}")
     if task.output is not None:
@@ -123,9 +126,9 @@ def resume(
                 f"Task {task.task_id} keeps its agent and its session. "
                 f"For another agent, use `veil task --session {task.session_id} --agent NAME`."
             )
-        order = await runtime.tasks.order(task.task_id)
-        watcher.progress.cwd = order.place.cwd
-        watcher.structured |= order.options.output_schema is not None
+        request = await runtime.tasks.request(task.task_id)
+        watcher.progress.cwd = request.place.cwd
+        watcher.structured |= request.options.output_schema is not None
         return await runtime.resume(task.task_id, options, listener=watcher)
 
     if background:

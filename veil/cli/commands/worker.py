@@ -9,7 +9,7 @@ import typer
 from veil.cli.options import Common, grouped, new_app
 from veil.cli.output import err
 from veil.cli.running import Interrupted, run
-from veil.core.tasks import Task
+from veil.core.events import Event, TurnEnded, TurnStarted
 from veil.core.wording import one_line
 
 if TYPE_CHECKING:
@@ -37,8 +37,8 @@ def worker(
     """
 
     async def serve(runtime: "Runtime") -> None:
+        runtime.events.subscribe(lambda published: _log(published.event))
         async with runtime.queue.serving(concurrency=concurrency) as serving:
-            serving.watchers.append(_log)
             for agent in serving.schedules.daemons:
                 err(f"{agent.name} runs at {agent.schedule} ({agent.timezone or 'UTC'}).")
             err("The worker is ready. Ctrl-C stops it.")
@@ -54,6 +54,9 @@ def worker(
         run(common, lambda runtime: serve(runtime) if queue is None else drain(runtime, queue))
 
 
-def _log(task: Task) -> None:
+def _log(event: Event) -> None:
+    if not isinstance(event, TurnStarted | TurnEnded):
+        return
+    task = event.task
     text = task.error.message if task.error else task.title
     err(f"{task.task_id} {task.status}: {one_line(text, 200)}", "red" if task.status == "failed" else None)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import fields, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 from anyio.to_thread import run_sync
@@ -15,15 +15,16 @@ from veil.core.encoding import dumps
 from veil.core.errors import StoreError, UsageError, ungrouped
 from veil.core.messages import JsonObject
 from veil.core.sessions import SessionInfo, derived_id, new_id
-from veil.core.tasks import Allowance, Order, Task
-from veil.runtime import orders
+from veil.core.tasks import Allowance, Task, TaskRequest
+from veil.runtime.host import Host
+from veil.runtime.pool import SessionPool
 from veil.runtime.queue import names
+from veil.runtime.queue.queue import Queue
+from veil.runtime.stored.tasks import StoredTasks, new_task
+from veil.runtime.turn.harness import check_options
 from veil.settings.loading import Configuration
 from veil.store import batches
-from veil.store.batches import Entry
-
-if TYPE_CHECKING:
-    from veil.runtime.runtime import Runtime
+from veil.store.batches import BatchEntry
 
 MAX_CONCURRENCY = 1000
 _CHUNK = 200
@@ -32,29 +33,29 @@ _CHECK_SECONDS = 3
 
 
 class Batches:
-    """`Runtime.batches`. Each `batch_id` may be the start of an id. An unknown one raises `NotFound`."""
+    """Each `batch_id` may be the start of an id. An unknown one raises `NotFound`."""
 
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime, self._database, self._me = runtime, runtime.host.database, runtime.host.holder
+    def __init__(self, host: Host, pool: SessionPool, tasks: StoredTasks, queue: Queue) -> None:
+        self._database, self._me = host.database, host.holder
+        self._pool, self._tasks, self._queue = pool, tasks, queue
 
     async def start(self, order: BatchOrder, items: Iterable[Item]) -> Batch:
         """Store a batch, or bring a stored one up to date. `running` or `hand_over` then runs it.
 
         An item is known by its prompt, so one that has finished stays finished wherever it has moved to.
         """
-        runtime = self._runtime
         if not 1 <= order.concurrency <= MAX_CONCURRENCY:
             raise UsageError(f"Give a concurrency from 1 to {MAX_CONCURRENCY:,}.")
-        info, place, config = await runtime.locate(None, order.agent, "task")
-        orders.check(config, info, order.options)
-        commit = await runtime.worktrees.head(config) if order.worktree else None
+        info, place, config = await self._pool.locate(None, order.agent, "task")
+        await run_sync(check_options, config, info, order.options)
+        commit = await self._pool.worktrees.head(config) if order.worktree else None
         shape = dumps([order.worktree, order.options.output_schema, order.images])
         key = order.key and derived_id(order.key, place.cwd, info.agent, shape)
         if key and order.fresh and (old := await self._database.run(batches.release_key, key)):
             await self.cancel(old)
         batch_id, run = await self._database.run(batches.begin_run, key, order.title, order.concurrency)
         budget = Allowance(batch_id, order.max_steps, order.max_tokens, order.max_usd)
-        common = Order(
+        common = TaskRequest(
             prompt="", images=order.images, options=order.options, place=place, allowances=(budget,)
         )
         entries = self._entries(batch_id, config, info, common, commit, items)
@@ -67,7 +68,7 @@ class Batches:
     @asynccontextmanager
     async def running(self, batch_id: str) -> AsyncIterator[None]:
         """Work on the batch in this process, beside any workers. Leaving the block pauses it."""
-        batch, queue = await self.get(batch_id), self._runtime.queue
+        batch, queue = await self.get(batch_id), self._queue
         if batch.done == batch.total:
             yield
             return
@@ -88,7 +89,7 @@ class Batches:
         batch = await self.get(batch_id)
         if (rest := await self._enqueue(batch, 0)) is not None:
             await self._enqueue_all(batch, rest)
-            await self._runtime.queue.staff(names.of_batch(batch.batch_id))
+            await self._queue.staff(names.of_batch(batch.batch_id))
 
     async def get(self, batch_id: str) -> Batch:
         return await self._database.run(batches.get, batch_id, self._me)
@@ -121,7 +122,7 @@ class Batches:
         """Cancel every item that is not finished."""
         batch = await self.get(batch_id)
         if batch.done < batch.total:
-            dispatch, name = await self._runtime.queue.dispatch(), names.of_batch(batch.batch_id)
+            dispatch, name = await self._queue.dispatch(), names.of_batch(batch.batch_id)
             await run_sync(dispatch.shut, name)
             await run_sync(dispatch.clear, name)
             start = 0
@@ -135,26 +136,26 @@ class Batches:
         batch_id: str,
         config: Configuration,
         session: SessionInfo,
-        common: Order,
+        common: TaskRequest,
         commit: str | None,
         items: Iterable[Item],
-    ) -> Iterator[Entry]:
+    ) -> Iterator[BatchEntry]:
         redact, seen = config.redactor(), Counter[str]()
         for position, item in enumerate(items):
             kind = derived_id(batch_id, item.prompt)
             seen[kind] += 1
             task_id, place = derived_id(kind, seen[kind]), common.place
             if commit is not None:
-                place = self._runtime.worktrees.place(config, place, task_id, commit)
+                place = self._pool.worktrees.place(config, place, task_id, commit)
             info = replace(session, session_id=derived_id(task_id), cwd=place.cwd, origin=f"batch:{batch_id}")
-            order = replace(common, prompt=redact(item.prompt), place=place)
-            yield Entry(
-                position, redact.within(item.input), info, orders.new_task(info, order, task_id), order
+            request = replace(common, prompt=redact(item.prompt), place=place)
+            yield BatchEntry(
+                position, redact.within(item.input), info, new_task(info, request, task_id), request
             )
 
     @asynccontextmanager
     async def _served(self, name: str) -> AsyncIterator[None]:
-        queue = self._runtime.queue
+        queue = self._queue
         if queue.worker is not None and queue.worker.queue is None:
             yield
         else:
@@ -166,7 +167,7 @@ class Batches:
         found = await self._database.run(batches.unfinished, batch.batch_id, start, _CHUNK)
         if not found:
             return None
-        dispatch, name = await self._runtime.queue.dispatch(), names.of_batch(batch.batch_id)
+        dispatch, name = await self._queue.dispatch(), names.of_batch(batch.batch_id)
 
         def put() -> None:
             dispatch.put(name, [(task_id, occasion or str(run)) for _, task_id, run in found])
@@ -182,7 +183,7 @@ class Batches:
     async def _keep_going(self, batch: Batch, start: int | None) -> None:
         """Another process may pause the same batch, or take an item over and leave it unfinished."""
         await self._enqueue_all(batch, start)
-        dispatch, name = await self._runtime.queue.dispatch(), names.of_batch(batch.batch_id)
+        dispatch, name = await self._queue.dispatch(), names.of_batch(batch.batch_id)
         while True:
             await anyio.sleep(_CHECK_SECONDS)
             with suppress(StoreError):
@@ -194,7 +195,7 @@ class Batches:
     async def _stop(self, task_ids: Sequence[str]) -> None:
         for task_id in task_ids:
             with suppress(UsageError):  # it has just finished
-                await self._runtime.tasks.stop(task_id)
+                await self._tasks.stop(task_id)
 
 
 def _line(task: Task, input: Any) -> JsonObject:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from veil.core.batches import Item
 from veil.core.errors import UsageError
-from veil.runtime import orders
+from veil.core.tasks import MAX_PROMPT
 from veil.runtime.batch import rows
 from veil.runtime.batch.rows import MAX_LINE, BadLine, Row
 from veil.runtime.batch.template import Template, column
@@ -136,6 +136,6 @@ class BatchFile:
         if all(map(_FENCE.fullmatch, values.values())):
             raise BadLine(row.line, "is a Markdown fence. Remove it.")
         prompt = self._template.fill(values)
-        if len(prompt) > orders.MAX_PROMPT:
-            raise BadLine(row.line, f"makes a prompt of more than {orders.MAX_PROMPT:,} characters.")
+        if len(prompt) > MAX_PROMPT:
+            raise BadLine(row.line, f"makes a prompt of more than {MAX_PROMPT:,} characters.")
         return Item(prompt, row.input)

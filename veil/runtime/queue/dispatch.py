@@ -91,6 +91,11 @@ class Dispatch:
                 }
                 self._client.enqueue_in_transaction(connection, options, task_id, queue)
 
+    def give_ticket(self, queue: str, task_id: str, occasion: str, each: int) -> None:
+        """Put one task on a queue, and open that if it is shut."""
+        self.put(queue, [(task_id, occasion)])
+        self.open(queue, each=each, keep=True)
+
     def open(self, queue: str, *, each: int | None, total: int | None = None, keep: bool = False) -> None:
         """Let workers take from a queue: `each` tasks at once, and `total` together.
 

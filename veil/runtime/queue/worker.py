@@ -1,28 +1,27 @@
 """A process that serves queues: it runs their tasks, and takes over those of dead workers."""
 
 import itertools
-import logging
 import math
-import traceback
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
 
 import anyio
 from anyio.to_thread import run_sync
 
-from veil.core.errors import NotFound, SessionBusy, StoreError, VeilError, sole
-from veil.core.events import Event, TurnEnded, TurnStarted
+from veil.core.errors import NotFound, SessionBusy, StoreError, VeilError, describe_bug, sole
+from veil.core.events import TurnEnded
+from veil.core.sessions import new_id
 from veil.core.tasks import Failure, Task
 from veil.runtime.askers import Postponing
+from veil.runtime.events import Published
+from veil.runtime.host import Host
+from veil.runtime.pool import SessionPool
 from veil.runtime.queue import names
 from veil.runtime.queue.dispatch import Dispatch
 from veil.runtime.queue.executor import Executor, executing
 from veil.runtime.queue.schedules import Schedules
-from veil.store import leases, workers
-
-if TYPE_CHECKING:
-    from veil.runtime.runtime import Runtime
+from veil.runtime.stored.tasks import StoredTasks
+from veil.store import leases, tasks, workers
 
 _ROUND_SECONDS = 1.0
 _CHORES_EVERY = 5
@@ -30,25 +29,33 @@ _CHORES_EVERY = 5
 _RETRY_SECONDS = 0.5
 _MOST_FAULTS = 5
 _IDLE_SECONDS = 3.0
+_GIVE_UP_SECONDS = 600
+"""Without a database, for a worker that Veil started."""
 
 
 class Worker:
     """Made by `Queue.serving`."""
 
-    def __init__(self, runtime: "Runtime", dispatch: Dispatch, queue: str | None) -> None:
+    def __init__(
+        self,
+        host: Host,
+        pool: SessionPool,
+        stored: StoredTasks,
+        dispatch: Dispatch,
+        schedules: Schedules,
+        queue: str | None,
+    ) -> None:
         self.queue = queue
         """None is all of them."""
-        self.watchers: list[Callable[[Task], None]] = []
-        """Told when a task starts here, and when it ends."""
-        self.schedules = Schedules(runtime)
-        self._runtime, self._dispatch = runtime, dispatch
-        self._database, self._me = runtime.host.database, runtime.host.holder
+        self.schedules = schedules
+        self._host, self._pool, self._tasks, self._dispatch = host, pool, stored, dispatch
+        self._database, self._me = host.database, host.holder
         self._executor: Executor | None = None
 
     @asynccontextmanager
     async def working(self, concurrency: int | None) -> AsyncIterator[None]:
         dispatch = self._dispatch
-        await self._runtime.host.join()
+        await self._host.leases.join()
         if self.queue is None:
             each = concurrency or names.CONCURRENCY
             await run_sync(lambda: dispatch.open(names.SHARED, each=each))
@@ -76,10 +83,15 @@ class Worker:
             self._executor.wake(queue)
 
     async def until_idle(self, queue: str) -> None:
-        """Return once the queue has been empty for a while, and whoever fills it knows to start another."""
-        while True:
+        """Return once the queue has been empty for a while, and whoever fills it knows to start another.
+
+        Or once the database is gone.
+        """
+        file, seen_at = self._database.file_identity(), anyio.current_time()
+        while self._database.file_identity() == file and anyio.current_time() < seen_at + _GIVE_UP_SECONDS:
             with suppress(StoreError):
-                if await run_sync(self._dispatch.is_empty, queue):
+                empty, seen_at = await run_sync(self._dispatch.is_empty, queue), anyio.current_time()
+                if empty:
                     await anyio.sleep(_IDLE_SECONDS)
                     await self._database.run(workers.retire, self._me)
                     if await run_sync(self._dispatch.is_empty, queue):
@@ -99,7 +111,7 @@ class Worker:
                     faults += 1
                     if faults > _MOST_FAULTS:  # each may have paid for a step that could not be stored
                         return
-                    await self._runtime.tasks.move(task, "queued")
+                    await self._tasks.move(task, "queued")
                 elif task.status != "running":
                     return
             except (SessionBusy, StoreError):
@@ -110,30 +122,23 @@ class Worker:
 
     async def _attempt(self, task_id: str, queue: str) -> Task:
         """A task that cannot start is stored as failed."""
-        roster = self._runtime.tasks
         # Nobody watches a batch or a schedule, and one item that waits must not hold up its whole output.
         asker = None if names.is_batch(queue) else Postponing()
         try:
-            if asker is not None and (await roster.get(task_id)).mode == "daemon":
+            if asker is not None and (await self._tasks.get(task_id)).mode == "daemon":
                 asker = None
-            return await self._runtime.take(task_id, asker=asker, listener=self._listen)
+            return await self._pool.take(task_id, asker=asker)
         except (SessionBusy, StoreError):
             raise
         except Exception as raised:  # noqa: BLE001 - one task's bug must not stop the others
             error = sole(raised)
-            if not isinstance(error, VeilError):
-                logging.getLogger("veil").error("".join(traceback.format_exception(error)))
-            task = await roster.get(task_id)
+            task = await self._tasks.get(task_id)
             if task.status in ("queued", "interrupted"):
-                message = str(error) if isinstance(error, VeilError) else f"A bug in Veil: {error!r}"
-                await roster.move(task, "failed", error=Failure("error", message))
-                self._listen(TurnEnded(await roster.get(task_id)))
+                message = str(error) if isinstance(error, VeilError) else describe_bug(error)
+                await self._tasks.move(task, "failed", error=Failure("error", message))
+                ended = TurnEnded(await self._tasks.get(task_id))
+                self._host.events.publish(Published(task.session_id, task_id, 0, ended))
             return task
-
-    def _listen(self, event: Event) -> None:
-        if isinstance(event, TurnStarted | TurnEnded):
-            for watcher in self.watchers:
-                watcher(event.task)
 
     async def _tend(self, executor: Executor) -> None:
         alive: set[str] = set()
@@ -148,6 +153,7 @@ class Worker:
                     await self._database.run(workers.enlist, self._me, None)  # it may have passed for dead
                     await self.schedules.publish(executor)
                 if chores:
+                    await self._give_owed_tickets()
                     await run_sync(self._dispatch.forget_old)
             await anyio.sleep(_ROUND_SECONDS)
 
@@ -156,6 +162,12 @@ class Worker:
         busy = await run_sync(self._dispatch.executors)  # first, so that a newcomer does not pass for dead
         if dead := busy - await self._database.run(leases.living, self._me) - {self._me.id}:
             await run_sync(executor.recover, sorted(dead))
+
+    async def _give_owed_tickets(self) -> None:
+        for task_id, queue in await self._database.run(tasks.owed_tickets):
+            if self.queue in (None, queue):
+                await run_sync(self._dispatch.give_ticket, queue, task_id, new_id(), names.CONCURRENCY)
+                await self._database.run(tasks.mark_ticketed, task_id)
 
     async def _balance(self, tidy: bool) -> None:
         """Give each worker its share of a batch, or the first to come would keep all of it."""

@@ -1,25 +1,24 @@
 """One task waiting for another, in a way that cannot deadlock."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import replace
 from weakref import WeakValueDictionary
 
 import anyio
 
-from veil.core.asking import Approval, Asker, Postponed
+from veil.core.asking import Approval, Asker, Decision, Postponed, Question
 from veil.core.errors import SessionBusy, StoreError, ToolError, UsageError
-from veil.core.events import Event, Recorded, TurnStarted
+from veil.core.events import Event, Listener, Recorded, SubagentCall, ToolFinished, ToolStarted, TurnStarted
 from veil.core.messages import Notice, NoticeKind
 from veil.core.tasks import Failure, Task
 from veil.core.tools import ToolContext
+from veil.core.usage import Usage
 from veil.runtime.askers import Postponing
-from veil.runtime.team.relay import Relay
-from veil.runtime.turns.turn import TurnState
+from veil.runtime.pool import SessionPool
+from veil.runtime.stored.tasks import StoredTasks
+from veil.runtime.turn.turn import RunningTurn
 from veil.store import waits
-
-if TYPE_CHECKING:
-    from veil.runtime.runtime import Runtime
+from veil.store.database import write
 
 _POLL_SECONDS = 0.2
 
@@ -30,76 +29,133 @@ class Waiting:
     So no task waits for one that is behind it on a queue.
     """
 
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime, self._database = runtime, runtime.host.database
+    def __init__(self, pool: SessionPool, tasks: StoredTasks) -> None:
+        self._pool, self._tasks = pool, tasks
         self._asking = WeakValueDictionary[str, anyio.Lock]()
         """By the waiter's session, whose children ask one at a time."""
 
-    async def wait(self, turn: TurnState, context: ToolContext, task: Task, *, queued: bool = False) -> Task:
+    async def wait(
+        self, turn: RunningTurn, context: ToolContext, task: Task, *, queued: bool = False
+    ) -> Task:
         """`queued` is for a task that workers may run too, and which can wait for the user as it would there.
 
-        Raises `ToolError` if the wait would close a circle.
+        Raises `ToolError` if the wait would deadlock.
         """
-        pair, keep = (turn.task.task_id, task.task_id), False
-        await turn.ledger.commit(also=lambda db: waits.begin(db, *pair))
+        state, database = turn.state, turn.state.log.host.database
+        pair, keep = (state.task.task_id, task.task_id), False
+        await state.log.commit(also=[write(waits.begin, *pair)])
         try:
-            if await self._database.run(waits.is_circular, turn.task, task):
+            if await database.run(waits.is_circular, state.task, task):
                 raise ToolError(
                     f"Session {task.session_id} is waiting for you, so you cannot wait for it. "
                     "Say what you need in your answer, or use agent_send."
                 )
-            async with turn.slot.lent():
+            async with turn.failover.slot.lent():
                 return await self._see_through(turn, context, task, queued)
         except Postponed:
             keep = True  # a cancel of the parent must still find the child
             raise
         finally:
-            if not keep:
-                with suppress(StoreError):
-                    await self._database.run(waits.end, *pair)
+            with suppress(StoreError):
+                if not keep:
+                    await database.run(waits.end, *pair)
+                children = (await self._tasks.list(None, parent_id=state.task.task_id))[::-1]
+                state.change(
+                    subagent_usage=sum((child.usage + child.subagent_usage for child in children), Usage()),
+                    subagent_denied=tuple(
+                        d for child in children for d in (*child.denied, *child.subagent_denied)
+                    ),
+                )
 
-    async def _see_through(self, turn: TurnState, context: ToolContext, task: Task, queued: bool) -> Task:
-        roster = self._runtime.tasks
+    async def _see_through(self, turn: RunningTurn, context: ToolContext, task: Task, queued: bool) -> Task:
         lock = self._asking.setdefault(context.session_id, anyio.Lock())
         relay = Relay(context.asker, context.call_id, task.agent, lock, questions=task.mode == "subagent")
         asker: Asker | None = relay
         if context.asker is None:
             asker = Postponing() if queued else None if task.mode == "subagent" else relay
         while True:
-            task = await roster.get(task.task_id)
+            task = await self._tasks.get(task.task_id)
             for_user = isinstance(task.pending, Approval) or task.mode == "subagent"
             if task.status == "waiting" and for_user and context.asker is not None:
-                await roster.move(task, "queued")
+                await self._tasks.move(task, "queued")
             elif task.status in ("queued", "interrupted"):
-                await self._run(task, asker, _reporter(turn))
-                if relay.postponed is not None:
+                await self._run(task, asker, _reporter(turn, context.call_id))
+                if relay.postponed is not None and (await self._tasks.get(task.task_id)).status == "waiting":
                     raise relay.postponed
             elif task.status == "running":
                 await anyio.sleep(_POLL_SECONDS)
             else:
                 return task
 
-    async def _run(self, task: Task, asker: Asker | None, listener: Callable[[Event], None]) -> None:
+    async def _run(self, task: Task, asker: Asker | None, listener: Listener) -> None:
         try:
-            await self._runtime.take(task.task_id, asker=asker, listener=listener)
+            await self._pool.take(task.task_id, asker=asker, listener=listener)
         except SessionBusy:
             await anyio.sleep(_POLL_SECONDS)
         except UsageError as error:
-            await self._runtime.tasks.move(task, "failed", error=Failure("error", str(error)))
+            await self._tasks.move(task, "failed", error=Failure("error", str(error)))
 
 
-def _reporter(parent: TurnState) -> Callable[[Event], None]:
-    """Tells those who watch the parent that a child has started, and what goes wrong for it."""
-    agent = ""
+def _reporter(parent: RunningTurn, call_id: str) -> Listener:
+    """Tells those who watch the parent that a child has started, what it calls, and what goes wrong."""
+    agent, publish = "", parent.state.log.publish
+
+    def tell(notice: Notice) -> None:
+        kind: NoticeKind = "warning" if notice.kind == "warning" else "status"
+        publish(Notice(kind, f"{agent}: {notice.text}"))
 
     def report(event: Event) -> None:
         nonlocal agent
-        if isinstance(event, TurnStarted):
-            agent = event.task.agent
-            event = Notice("status", event.task.title)
-        for part in event.message.parts if isinstance(event, Recorded) else [event]:
-            if isinstance(part, Notice):
-                kind: NoticeKind = "warning" if part.kind == "warning" else "status"
-                parent.ledger.publish(Notice(kind, f"{agent}: {part.text}"))
+        match event:
+            case TurnStarted(task):
+                agent = task.agent
+                tell(Notice("status", task.title))
+            case Notice():
+                tell(event)
+            case Recorded(message) if message.role == "note" and isinstance(message.parts[0], Notice):
+                tell(message.parts[0])
+            case ToolStarted(call):
+                publish(SubagentCall(call_id, agent, call))
+            case ToolFinished(call, result):
+                publish(SubagentCall(call_id, agent, call, result))
+            case SubagentCall():
+                publish(replace(event, call_id=call_id))
 
     return report
+
+
+class Relay:
+    """The `Asker` of a child that its parent waits for.
+
+    A request goes up under the id of the parent's call. If it is put off there, both tasks wait, and
+    resuming the parent runs that call again, which brings the answer down to the child.
+    """
+
+    def __init__(
+        self, above: Asker | None, call_id: str, agent: str, lock: anyio.Lock, questions: bool
+    ) -> None:
+        self.postponed: Postponed | None = None
+        """What the parent must stop with."""
+        self._above, self._call_id, self._agent = above, call_id, agent
+        self._lock, self._questions = lock, questions
+
+    async def approve(self, approval: Approval) -> Decision:
+        if self._above is None:
+            return Decision("deny", "It needs approval, and nobody is here to give it.")
+        call, reason = replace(approval.call, id=self._call_id), f"For agent {self._agent}: {approval.reason}"
+        try:
+            async with self._lock:
+                return await self._above.approve(replace(approval, call=call, reason=reason))
+        except Postponed as postponed:
+            self.postponed = postponed
+            raise Postponed(approval) from None
+
+    async def ask(self, question: Question) -> str:
+        if self._above is None or not self._questions:
+            raise Postponed(question)  # for the parent's agent to answer
+        try:
+            async with self._lock:
+                return await self._above.ask(replace(question, call_id=self._call_id))
+        except Postponed as postponed:
+            self.postponed = postponed
+            raise Postponed(question) from None

@@ -7,7 +7,6 @@ from typing import Annotated
 from fastapi import Depends, Path, Query, Request
 
 from veil.runtime.runtime import Runtime
-from veil.runtime.serving.remote import Remote
 from veil.server.bodies import MAX_SEQ
 from veil.server.replies import Json
 
@@ -18,11 +17,6 @@ Id = Annotated[str, Path(max_length=200, description="The id, or any unique star
 async def _runtime(request: Request) -> Runtime:
     runtime: Runtime = request.app.state.runtime
     return runtime
-
-
-async def _remote(request: Request) -> Remote:
-    remote: Remote = request.app.state.remote
-    return remote
 
 
 def linked(request: Request, items: Sequence[object], limit: int, **following: int) -> Json:
@@ -61,5 +55,4 @@ async def _page(
 
 
 TheRuntime = Annotated[Runtime, Depends(_runtime)]
-TheRemote = Annotated[Remote, Depends(_remote)]
 ThePage = Annotated[Page, Depends(_page)]

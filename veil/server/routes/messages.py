@@ -11,7 +11,7 @@ from veil.server import markdown
 from veil.server.bodies import MAX_SEQ, NewMessage, Said
 from veil.server.events import MAX_STREAMS, EventStream
 from veil.server.replies import Json
-from veil.server.routes.common import Id, Limit, TheRemote, TheRuntime, linked
+from veil.server.routes.common import Id, Limit, TheRuntime, linked
 
 router = APIRouter(tags=["messages"])
 
@@ -28,21 +28,22 @@ async def list_messages(
 
 
 @router.post("/sessions/{session_id}/messages", response_model=Task, status_code=202)
-async def send_message(remote: TheRemote, session_id: Id, body: NewMessage) -> Json:
+async def send_message(runtime: TheRuntime, session_id: Id, body: NewMessage) -> Json:
     """Start a turn, which is returned as soon as it runs. What needs approval waits in /v1/approvals."""
-    return Json(await remote.send(session_id, body.prompt, body.options(), await body.pictures()), 202)
+    return Json(await runtime.send(session_id, body.prompt, body.options(), await body.pictures()), 202)
 
 
 @router.post("/sessions/{session_id}/steer", response_model=Task, status_code=202)
-async def steer_turn(remote: TheRemote, session_id: Id, body: Said) -> Json:
+async def steer_turn(runtime: TheRuntime, session_id: Id, body: Said) -> Json:
     """Give the running turn a message for its next step, whichever process runs it."""
-    return Json(await remote.steer(session_id, body.text), 202)
+    return Json(await runtime.tasks.steer(session_id, body.text), 202)
 
 
 @router.post("/sessions/{session_id}/stop", response_model=Task)
-async def stop_turn(remote: TheRemote, session_id: Id) -> Json:
+async def stop_turn(runtime: TheRuntime, session_id: Id) -> Json:
     """Interrupt the running turn, whichever process runs it. It can be resumed."""
-    return Json(await remote.stop(session_id))
+    task = await runtime.tasks.running_in(session_id)
+    return Json(await runtime.tasks.stop(task.task_id, "interrupted"))
 
 
 @router.get(
@@ -61,9 +62,11 @@ async def follow_session(
     whenever the session or its latest turn changes. A turn in this process adds passing events, such as
     `text_delta`."""
     info = await runtime.sessions.get(session_id)
-    if sum(map(len, runtime.host.followers.values())) >= MAX_STREAMS:
+    if runtime.events.followers >= MAX_STREAMS:
         raise HTTPException(429, f"{MAX_STREAMS} event streams are open. Close one first.")
-    return EventStream(runtime, info.session_id, after if last_event_id is None else last_event_id, markdown)
+    return EventStream(
+        runtime.events.follow(info.session_id, after if last_event_id is None else last_event_id), markdown
+    )
 
 
 @router.post("/markdown", include_in_schema=False)

@@ -5,12 +5,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from veil.core.sessions import Match, SessionInfo
+from veil.core.sessions import Branch, Match, SessionInfo, SessionRecord
 from veil.core.tasks import Status
-from veil.runtime.records.archive import Branch, SessionRecord
-from veil.server.bodies import Forking, NewSession, Renaming, Rewinding
+from veil.server.bodies import Forking, NewSession, Rewinding, SessionChanges
 from veil.server.replies import Json
-from veil.server.routes.common import Id, ThePage, TheRemote, TheRuntime
+from veil.server.routes.common import Id, ThePage, TheRuntime
 
 router = APIRouter(tags=["sessions"])
 
@@ -27,7 +26,8 @@ async def list_sessions(runtime: TheRuntime, page: ThePage) -> Json:
     found = await runtime.sessions.list(page.wanted, page.offset)
     turns = await runtime.tasks.list(None, ids=[info.task_id for info in found if info.task_id])
     statuses = {task.session_id: task.status for task in turns}
-    return page.reply([ListedSession(**asdict(info), status=statuses.get(info.session_id)) for info in found])
+    listed = (ListedSession(**asdict(info), status=statuses.get(info.session_id)) for info in found)
+    return page.reply(list(listed))
 
 
 @router.post("/sessions", response_model=SessionInfo, status_code=201)
@@ -55,15 +55,20 @@ async def show_session(runtime: TheRuntime, session_id: Id) -> Json:
 
 
 @router.patch("/sessions/{session_id}", response_model=SessionInfo)
-async def rename_session(runtime: TheRuntime, session_id: Id, body: Renaming) -> Json:
-    return Json(await runtime.sessions.rename(session_id, body.title))
+async def rename_session(runtime: TheRuntime, session_id: Id, body: SessionChanges) -> Json:
+    """Change its title or its choices. A new mode holds for a running turn too, from its next call."""
+    if body.choices is not None:
+        await runtime.choose(session_id, **body.choices.model_dump(exclude_unset=True))
+    if body.title is not None:
+        await runtime.sessions.rename(session_id, body.title)
+    return Json(await runtime.sessions.get(session_id))
 
 
 @router.delete("/sessions/{session_id}", response_model=SessionInfo)
-async def delete_session(runtime: TheRuntime, remote: TheRemote, session_id: Id) -> Json:
+async def delete_session(runtime: TheRuntime, session_id: Id) -> Json:
     """With its messages and tasks. What it cost stays in the usage report."""
     deleted = await runtime.sessions.delete(session_id)
-    await remote.release(deleted.session_id)
+    await runtime.pool.release(deleted.session_id)
     return Json(deleted)
 
 

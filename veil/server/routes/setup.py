@@ -6,8 +6,8 @@ from fastapi import APIRouter, Path, Query
 
 from veil.core.errors import NotFound
 from veil.core.usage import Spend
+from veil.runtime.catalog import ListedAgent, listed
 from veil.runtime.providers import ProviderStatus
-from veil.runtime.serving.catalog import ListedAgent, listed
 from veil.server.replies import Json
 from veil.server.routes.common import ThePage, TheRuntime
 

@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 
 from veil.core.tasks import Task
-from veil.runtime.serving.pending import Pending
+from veil.runtime.approvals import Pending
 from veil.server.bodies import Answer, NewTask, Options
 from veil.server.replies import Json
-from veil.server.routes.common import Id, ThePage, TheRemote, TheRuntime
+from veil.server.routes.common import Id, ThePage, TheRuntime
 
 router = APIRouter()
 
@@ -52,20 +52,20 @@ async def cancel_task(runtime: TheRuntime, task_id: Id) -> Json:
 
 
 @router.post("/tasks/{task_id}/resume", response_model=Task, status_code=202, tags=["tasks"])
-async def resume_task(remote: TheRemote, task_id: Id, body: Options | None = None) -> Json:
+async def resume_task(runtime: TheRuntime, task_id: Id, body: Options | None = None) -> Json:
     """Carry it on from its stored messages. The options that are given replace those that it had."""
-    return Json(await remote.resume(task_id, (body or Options()).options()), 202)
+    return Json(await runtime.carry_on(task_id, (body or Options()).options()), 202)
 
 
 @router.get("/approvals", response_model=list[Pending], tags=["approvals"])
-async def list_approvals(remote: TheRemote, page: ThePage) -> Json:
+async def list_approvals(runtime: TheRuntime, page: ThePage) -> Json:
     """The calls that wait for approval, and the questions that wait for an answer."""
-    return page.cut(await remote.pending())
+    return page.cut(await runtime.approvals.pending())
 
 
 @router.post("/approvals/{approval_id}", response_model=Task, tags=["approvals"])
 async def answer_approval(
-    remote: TheRemote, approval_id: Annotated[str, Path(max_length=200)], body: Answer
+    runtime: TheRuntime, approval_id: Annotated[str, Path(max_length=200)], body: Answer
 ) -> Json:
     """The task then goes on. A second answer gets 404."""
-    return Json(await remote.answer(approval_id, body.answer))
+    return Json(await runtime.approvals.answer(approval_id, body.answer))

@@ -1,29 +1,63 @@
-"""A conversation with one provider that is kept in memory. Only its cost is stored."""
+"""Questions to a model outside any session, such as a summary or `/btw`. Only their cost is stored."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from veil.core.engine import Binding, Brief, Engine
 from veil.core.errors import EngineError, ungrouped
 from veil.core.events import Bound, EngineEvent, Said, Used
-from veil.core.history import History, Reader
-from veil.core.messages import JsonObject, Message, ToolCall, ToolResult
+from veil.core.history import Audience, History
+from veil.core.messages import JsonObject, Message, ToolCall, ToolResult, user_message
 from veil.core.tools import Verdict
+from veil.core.transcript import quote
+from veil.runtime.host import Host
+from veil.runtime.routing import Route
 from veil.store import usage
 from veil.store.database import Database
 from veil.store.usage import Payer
 
 _MOST_STEPS = 3
 """Without tools. One more is allowed for each tool."""
+_SIDE_QUESTION = (
+    "The user asks a side question about the quoted conversation that they are having with an agent. "
+    "Answer it briefly from that conversation. You have no tools, and the agent will not see your answer."
+)
+
+
+async def answer_side_question(
+    host: Host, route: Route, cwd: Path, payer: Payer, conversation: Sequence[Message], question: str
+) -> str:
+    text = f"{quote(conversation)}\n\nThe side question: {question}"
+    return await ask_aside(host, route, cwd, payer, _SIDE_QUESTION, text)
+
+
+async def ask_aside(
+    host: Host, route: Route, cwd: Path, payer: Payer, instructions: str, question: str
+) -> str:
+    """With no tools, on an engine of its own, so a warm one's session is untouched. Raises `EngineError`."""
+    brief = Brief(system_prompt=instructions, model=route.model, effort=route.effort, ephemeral=True)
+    engine = await host.engine(route, cwd)
+    if not engine.capabilities.toolless:
+        raise EngineError("unsupported", f"{route.provider} cannot switch its own tools off.")
+    exchange = Exchange(brief, Audience(route.provider, route.model), _refuse)
+    replies = await exchange.ask(engine, user_message(question), host.database, payer)
+    if not replies or not replies[-1].text.strip():
+        raise EngineError("rejected", "The model gave an empty answer.")
+    return replies[-1].text
+
+
+def _refuse(call: ToolCall) -> ToolResult:
+    return ToolResult(call.id, "There are no tools here. Answer in words.", is_error=True)
 
 
 class Exchange:
-    """Implements `Turn`. `answer` gives the result of each call, and nothing else is ever run."""
+    """Implements `Turn`, in memory. `answer` gives the result of each call, and nothing else is ever run."""
 
-    def __init__(self, brief: Brief, reader: Reader, answer: Callable[[ToolCall], ToolResult]) -> None:
+    def __init__(self, brief: Brief, audience: Audience, answer: Callable[[ToolCall], ToolResult]) -> None:
         self.brief = brief
         self.binding: Binding | None = None
-        self._reader, self._view, self._answer = reader, History(reader), answer
+        self._audience, self._view, self._answer = audience, History(audience), answer
         self._messages: list[Message] = []
         self._journal: list[JsonObject] = []
         self._used: list[Used] = []
@@ -38,8 +72,8 @@ class Exchange:
                     await engine.run(self)
         finally:
             for used in self._used:
-                charge = replace(used, steps=0, model=used.model or self._reader.model)
-                await database.run(usage.add, payer, self._reader.provider, charge)
+                charge = replace(used, steps=0, model=used.model or self._audience.model)
+                await database.run(usage.add, payer, self._audience.provider, charge)
         return self._messages[start:]
 
     def history(self) -> Sequence[Message]:
@@ -58,11 +92,13 @@ class Exchange:
         return ()
 
     async def emit(self, *events: EngineEvent) -> None:
-        reader = self._reader
+        audience = self._audience
         for event in events:
             match event:
                 case Said() if event.parts:
-                    self._add(Message("assistant", event.parts, reader.provider, reader.model, event.opaque))
+                    self._add(
+                        Message("assistant", event.parts, audience.provider, audience.model, event.opaque)
+                    )
                 case Bound():
                     same = self.binding and self.binding.external_id == event.external_id
                     self._journal = [*(self._journal if same else ()), *event.entries]

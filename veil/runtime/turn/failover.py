@@ -13,13 +13,17 @@ from veil.core.events import AttemptStarted
 from veil.core.history import left_out
 from veil.core.messages import Message, Notice
 from veil.core.tasks import Attempt, Failure
-from veil.runtime import router
-from veil.runtime.router import Route
-from veil.runtime.turns.attempt import Run, ToolsChanged
-from veil.runtime.turns.limits import sleep_until
-from veil.runtime.turns.turn import TurnState
+from veil.runtime import routing
+from veil.runtime.conversation.compaction import Compactor
+from veil.runtime.host import Slot, WarmEngines
+from veil.runtime.routing import Route
+from veil.runtime.turn.attempt import BriefChanged, EngineRun
+from veil.runtime.turn.harness import Harness
+from veil.runtime.turn.limits import Meter, sleep_until
+from veil.runtime.turn.state import TurnState
 from veil.store import bindings, cooldowns
 from veil.store.cooldowns import Cooldown
+from veil.store.database import write
 
 _WORTH_WAITING = "rate_limit", "quota"
 _WHAT_HAPPENED = {
@@ -62,9 +66,13 @@ def clock(moment: float) -> str:
 class Failover:
     """Once a provider has the turn, it keeps it until it fails."""
 
-    def __init__(self, turn: TurnState) -> None:
-        self._turn = turn
-        self._database = turn.host.database
+    def __init__(
+        self, state: TurnState, harness: Harness, meter: Meter, engines: WarmEngines, compactor: Compactor
+    ) -> None:
+        self.slot = Slot()
+        """The turn's place at the provider that has it."""
+        self._state, self._log, self._harness, self._meter = state, state.log, harness, meter
+        self._engines, self._compactor, self._database = engines, compactor, state.log.host.database
         self._failed: dict[str, Failure] = {}
         self._cooling: dict[str, Cooldown] = {}
         self._route: Route | None = None
@@ -76,7 +84,7 @@ class Failover:
         """Go on until the model stops. Raises `ChainExhausted`."""
         while True:
             route = self._route or await self._choose()
-            self._turn.slot = slot = self._turn.host.slot(route)
+            self.slot = slot = self._log.host.slot(route)
             try:
                 if await slot.take() and self._route is None and await self._began_cooling(route):
                     continue
@@ -92,9 +100,8 @@ class Failover:
 
     async def _choose(self) -> Route:
         """The first that is not cooling down, else the one that is due first."""
-        turn = self._turn
         self._cooling = cooling = await self._database.quick(cooldowns.active)
-        untried = [route for route in turn.chain if route.key not in self._failed]
+        untried = [route for route in self._harness.chain if route.key not in self._failed]
         for index, route in enumerate(untried):
             if route.key not in cooling:
                 for rest in (cooling[skipped.key] for skipped in untried[:index]):
@@ -102,14 +109,16 @@ class Failover:
                         f"{rest.provider} {_WHAT_HAPPENED[rest.kind]} and rests until {clock(rest.until)}."
                     )
                 return route
-        resting = sorted((r for r in turn.chain if r.key in cooling), key=lambda r: cooling[r.key].until)
-        awaited = [r for r in resting if turn.order.options.wait and cooling[r.key].kind in _WORTH_WAITING]
+        resting = sorted(
+            (r for r in self._harness.chain if r.key in cooling), key=lambda r: cooling[r.key].until
+        )
+        awaited = [r for r in resting if self._harness.options.wait and cooling[r.key].kind in _WORTH_WAITING]
         if due := next((route for route in resting if route in untried and route not in awaited), None):
             return due
         if not awaited:
             raise self._exhausted()
         rest = cooling[awaited[0].key]
-        await sleep_until(turn.ledger, rest.until, f"{rest.provider} {_WHAT_HAPPENED[rest.kind]}.")
+        await sleep_until(self._state, rest.until, f"{rest.provider} {_WHAT_HAPPENED[rest.kind]}.")
         self._failed.pop(rest.key, None)
         return await self._choose()
 
@@ -119,22 +128,25 @@ class Failover:
 
     async def _persevere(self, route: Route) -> Stop:
         """Run on one provider, through what a retry, a summary or a new session can mend."""
-        turn = self._turn
         if self._route is None:
             self._route, self._announced = route, False
-            turn.change(attempts=(*turn.task.attempts, Attempt(route.provider, route.model)))
+            self._state.change(attempts=(*self._state.task.attempts, Attempt(route.provider, route.model)))
         retries, mended = 0, set[str]()
-        while turn.ledger.answer() is None:
-            binding = await self._database.quick(bindings.get, turn.ledger.session_id, route.provider)
-            run = Run(turn, route, await turn.engines.get(route, binding), binding)
+        while self._log.answer() is None:
+            binding = await self._database.quick(bindings.get, self._log.session_id, route.provider)
+            engine = await self._engines.get(route, binding)
+            run = EngineRun(self._state, self._harness, self._meter, self._compactor, route, engine, binding)
             try:
                 await run.prepare()
                 await self._announce(route, run)
-                return await run.perform()
-            except ToolsChanged:
-                await turn.steering.deliver()
+                try:
+                    return await run.perform()
+                finally:
+                    self._engines.left(route.provider, run.binding)
+            except BriefChanged:
+                await self._state.deliver()
             except EngineError as error:
-                await turn.engines.stop(route.provider)
+                await self._engines.stop(route.provider)
                 if run.steps:
                     retries, mended = 0, set()
                 if error.kind not in mended and await self._mend(route, run, error):
@@ -144,58 +156,58 @@ class Failover:
                 retries += 1
         return "done"
 
-    async def _mend(self, route: Route, run: Run, error: EngineError) -> bool:
-        turn = self._turn
+    async def _mend(self, route: Route, run: EngineRun, error: EngineError) -> bool:
         if error.kind == "overflow":
-            if not await turn.compactor.compact(route, run.reader, run.window, "overflow"):
+            if not await self._compactor.compact(route, run.audience, run.window, "overflow"):
                 return False
         elif error.kind != "session_lost":
             return False
-        await turn.ledger.commit(also=lambda db: bindings.drop(db, turn.ledger.session_id, route.provider))
+        await self._log.commit(also=[write(bindings.drop, self._log.session_id, route.provider)])
         return True
 
     async def _pause(self, route: Route, error: EngineError, retries: int) -> None:
         """Wait for a retry, or raise `error` if none is due."""
-        others = [r for r in self._turn.chain if r is not route and r.key not in self._failed and not r.fault]
-        delay = router.retry_delay(error, retries, not others, time.time())
+        others = [
+            r for r in self._harness.chain if r is not route and r.key not in self._failed and not r.fault
+        ]
+        delay = routing.retry_delay(error, retries, not others, time.time())
         if delay is None or retries >= route.settings.max_retries:
             raise error
-        text = f"{route.provider}: {_sentence(self._turn.redact(str(error)))} Trying again in {delay:.1f} s."
-        self._turn.ledger.publish(Notice("retry", text))
+        text = f"{route.provider}: {_sentence(self._state.redact(str(error)))} Trying again in {delay:.1f} s."
+        self._log.publish(Notice("retry", text))
         await anyio.sleep(delay)
 
-    async def _announce(self, route: Route, run: Run) -> None:
+    async def _announce(self, route: Route, run: EngineRun) -> None:
         """Store who has the turn and, if that is a change, why, and what they will not get."""
         if self._announced:
             return
         self._announced = True
-        turn, news, self._news = self._turn, self._news, []
-        messages = turn.ledger.messages
+        news, self._news = self._news, []
+        messages = self._log.messages
         last = next((message for message in reversed(messages) if message.role == "assistant"), None)
         changed = last is not None and not _has_the_word(route, messages)
         seen = run.binding.seen_seq if run.binding else 0
         fresh = messages if changed or last is None else messages[-1:]
-        losses = left_out([message for message in fresh if message.seq > seen], run.reader)
+        losses = left_out([message for message in fresh if message.seq > seen], run.audience)
         notes: list[Message] = []
-        if self._failed or changed or (news and last is None) or (losses and not run.reader.images):
+        if self._failed or changed or (news and last is None) or (losses and not run.audience.images):
             model = f" ({route.model})" if route.model else ""
             without = f", without {' or '.join(losses)}" if losses else ""
             text = " ".join([*news, f"{route.provider}{model} goes on{without}."])
             notes.append(Message("note", (Notice("switch", text),), route.provider, route.model))
-        turn.change(provider=route.provider, model=route.model)
-        await turn.save(*notes)
-        turn.ledger.publish(AttemptStarted(route.provider, route.model, run.window))
+        self._state.change(provider=route.provider, model=route.model)
+        await self._state.save(*notes)
+        self._log.publish(AttemptStarted(route.provider, route.model, run.window))
 
     async def _give_up(self, route: Route, error: EngineError) -> None:
-        turn = self._turn
-        await turn.engines.stop(route.provider)
-        failure = self._failed[route.key] = Failure(error.kind, turn.redact(str(error)))
+        await self._engines.stop(route.provider)
+        failure = self._failed[route.key] = Failure(error.kind, self._state.redact(str(error)))
         self._route = None
-        *earlier, attempt = turn.task.attempts
-        turn.change(attempts=(*earlier, replace(attempt, error=failure)))
-        if until := router.rests_until(error, time.time()):
+        *earlier, attempt = self._state.task.attempts
+        self._state.change(attempts=(*earlier, replace(attempt, error=failure)))
+        if until := routing.rests_until(error, time.time()):
             rest = Cooldown(route.key, route.provider, route.model, failure.kind, failure.message, until)
-            await turn.save(also=lambda db: cooldowns.start(db, rest))
+            await self._state.save(also=[write(cooldowns.start, rest)])
         self._tell(f"{route.provider} {_WHAT_HAPPENED[error.kind]}: {_sentence(failure.message)}")
 
     def _tell(self, sentence: str) -> None:
@@ -204,7 +216,7 @@ class Failover:
 
     def _exhausted(self) -> ChainExhausted:
         lines = []
-        for route in self._turn.chain:
+        for route in self._harness.chain:
             failure, rest = self._failed[route.key], self._cooling.get(route.key)
             words = [f"{route.provider} {_WHAT_HAPPENED[failure.kind]}:", _sentence(failure.message)]
             if rest and rest.kind in _WORTH_WAITING:

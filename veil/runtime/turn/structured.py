@@ -40,7 +40,7 @@ _FENCED = re.compile(r"^[ \t]*```[\w-]*[ \t]*\r?\n(.*?)(?:^[ \t]*```|\Z)", re.DO
 _OPENING = re.compile(r"""\{\s*(?:["']|\w+\s*:)|\[\s*(?:["{\[]|(?:-?\d[\d.eE+]*|true|false|null)\s*[,\]])""")
 
 
-class Answer:
+class OutputSchema:
     """Reads replies against one schema. Raises `UsageError` if the schema is wrong."""
 
     def __init__(self, schema: JsonObject) -> None:

@@ -1,46 +1,25 @@
 """Stored sessions: reading, searching and reshaping them without running a turn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
-from sqlalchemy import Connection
-
 from veil.core.errors import NotFound, UsageError
-from veil.core.history import with_results
+from veil.core.history import prompts, turn_start, with_results
 from veil.core.messages import Message
-from veil.core.sessions import Match, SessionInfo, new_id
-from veil.core.usage import Spend
+from veil.core.sessions import Branch, Match, SessionInfo, SessionRecord, new_id
+from veil.core.tasks import check_prompt
 from veil.runtime.host import Host
-from veil.runtime.orders import check_prompt
-from veil.store import bindings, inbox, messages, sessions, usage
+from veil.runtime.supervisor import Supervisor
+from veil.store import inbox, messages, sessions
+from veil.store.database import write
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class SessionRecord(SessionInfo):
-    """As JSON, this is what `veil sessions show --json` prints."""
-
-    external_session_id: str | None
-    """That of the provider that answered last, if it keeps a session of its own."""
-    spend: Spend
-    messages: tuple[Message, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Branch:
-    """A session, and those that its agent started."""
-
-    session: SessionInfo
-    spend: Spend
-    """Of this session alone."""
-    children: tuple["Branch", ...]
-
-
-class Archive:
+class StoredSessions:
     """Each `session_id` may be the start of an id. An unknown one raises `NotFound`."""
 
-    def __init__(self, host: Host) -> None:
-        self._host, self._database = host, host.database
+    def __init__(self, host: Host, supervisor: Supervisor) -> None:
+        self._host, self._database, self._supervisor = host, host.database, supervisor
 
     async def get(self, session_id: str) -> SessionInfo:
         return await self._database.quick(sessions.get, session_id)
@@ -66,27 +45,10 @@ class Archive:
         return await self._database.run(messages.read, (await self.get(session_id)).session_id, after, limit)
 
     async def record(self, session_id: str) -> SessionRecord:
-        def read(connection: Connection) -> SessionRecord:
-            info = sessions.get(connection, session_id)
-            id = info.session_id
-            binding = bindings.get(connection, id, info.provider) if info.provider else None
-            return SessionRecord(
-                **{name: getattr(info, name) for name in info.__dataclass_fields__},
-                external_session_id=binding.external_id if binding else None,
-                spend=usage.of_sessions(connection, [id]).get(id, Spend()),
-                messages=tuple(messages.read(connection, id)),
-            )
-
-        return await self._database.run(read)
+        return await self._database.run(sessions.record, session_id)
 
     async def tree(self, session_id: str) -> Branch:
-        def grow(connection: Connection, info: SessionInfo) -> Branch:
-            id = info.session_id
-            children = sorted(sessions.page(connection, limit=None, parent_id=id), key=lambda s: s.created_at)
-            spend = usage.of_sessions(connection, [id]).get(id, Spend())
-            return Branch(info, spend, tuple(grow(connection, child) for child in children))
-
-        return await self._database.run(grow, await self.get(session_id))
+        return await self._database.run(sessions.tree, await self.get(session_id))
 
     async def add(self, info: SessionInfo, history: Sequence[Message]) -> SessionInfo:
         """Store a conversation that took place elsewhere, as a new session."""
@@ -111,19 +73,14 @@ class Archive:
     async def rewind(self, session_id: str, to: int | None = None) -> SessionInfo:
         """Take back what came after message `to`, or else the last turn. Files stay as they are."""
         id = (await self.get(session_id)).session_id
-        async with self._host.lease(id):
+        async with self._host.leases.hold(id):
             history = await self.messages(id)
-            if to is None:
-                prompts = [m.seq for m in history if m.role == "user" and not m.automatic]
-                if not prompts:
-                    raise UsageError("The session has no turn to take back.")
-            end = prompts[-1] - 1 if to is None else _cut(history, to)
-
-            def write(connection: Connection) -> None:
-                messages.append(connection, id, self._host.holder.id, ())
-                sessions.rewind(connection, id, end)
-
-            await self._database.run(write)
+            if to is None and not prompts(history):
+                raise UsageError("The session has no turn to take back.")
+            end = turn_start(history, prompts(history)[-1]) - 1 if to is None else _cut(history, to)
+            await self._database.run(
+                messages.append, id, self._host.holder.id, (), [write(sessions.rewind, id, end)]
+            )
         return await self.get(id)
 
     async def reset(self, session_id: str) -> SessionInfo:
@@ -140,7 +97,7 @@ class Archive:
     async def delete(self, session_id: str) -> SessionInfo:
         """With its messages and tasks. What it cost stays in the usage report."""
         info = await self.get(session_id)
-        async with self._host.lease(info.session_id):
+        async with self._host.leases.hold(info.session_id):
             await self._database.run(sessions.remove, info.session_id)
         return info
 
@@ -149,8 +106,8 @@ class Archive:
         check_prompt(text)
         id = (await self.get(session_id)).session_id
         await self._database.run(inbox.post, id, text)
-        if doorbell := self._host.doorbells.get(id):
-            doorbell.mail()
+        if (handle := self._supervisor.get(id)) and handle.turn:
+            handle.turn.state.check_inbox()
 
 
 def _cut(history: Sequence[Message], seq: int) -> int:

@@ -84,6 +84,11 @@ def permission_mode(agent: Agent, options: TurnOptions, first: Route | None) -> 
     return next(filter(None, choices), agent.permissions.mode or "default")
 
 
+def usual_mode(config: Configuration, agent: Agent, options: TurnOptions) -> PermissionMode:
+    """That of a turn with these options. Raises what `chain` does."""
+    return permission_mode(agent, options, chain(config, agent, options)[0])
+
+
 def rests_until(error: EngineError, now: float) -> float | None:
     if error.retry_at is not None and error.kind in (*_REST, "transient"):
         return min(max(error.retry_at, now + 1), now + _LONGEST_REST)

@@ -14,8 +14,7 @@ from veil.core.encoding import dumps, parse, too_deep
 from veil.core.errors import UsageError
 from veil.core.markdown import code, fenced
 from veil.core.messages import Image, Message, Notice, Part, Reasoning, Summary, Text, ToolCall, ToolResult
-from veil.core.sessions import SessionInfo
-from veil.runtime.records.archive import SessionRecord
+from veil.core.sessions import SessionInfo, SessionRecord
 from veil.tools.images import media_type
 
 FORMAT, VERSION = "veil-session", 1

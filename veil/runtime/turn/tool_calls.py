@@ -10,24 +10,26 @@ from anyio.lowlevel import checkpoint_if_cancelled
 
 from veil.core.asking import Postponed, asked_about
 from veil.core.errors import VeilError
-from veil.core.events import ToolFinished, ToolStarted
+from veil.core.events import ToolFinished, ToolOutput, ToolStarted
 from veil.core.messages import Message, ToolCall, ToolResult
 from veil.core.tasks import Denial
 from veil.core.tools import Tool, Verdict
-from veil.runtime.turns.turn import TurnState
+from veil.runtime.turn.harness import Harness
+from veil.runtime.turn.limits import LoopDetector
+from veil.runtime.turn.state import TurnState
 
 _CUT_SHORT = (
     "This call was interrupted while it ran. It may have had some effect, so check before repeating it."
 )
-_NOT_RUN = "This call was interrupted before it started. It did not run."
+NOT_RUN = "This call was interrupted before it started. It did not run."
 _NOT_OPEN = "This call has been answered already, and was not run again."
 
 
-class Calls:
+class ToolCalls:
     """The calls of one run that are stored and not yet answered."""
 
-    def __init__(self, turn: TurnState) -> None:
-        self._turn = turn
+    def __init__(self, state: TurnState, harness: Harness, loops: LoopDetector) -> None:
+        self._state, self._log, self._harness, self._loops = state, state.log, harness, loops
         self._open: dict[str, ToolCall] = {}
         self._started: dict[str, Verdict] = {}
         self._queue: list[tuple[anyio.Event, bool]] = []
@@ -38,36 +40,42 @@ class Calls:
         self._open.update((call.id, call) for call in calls)
 
     async def run(self, call: ToolCall) -> ToolResult:
-        tool = self._turn.toolbox.get(call.name)
+        tool = self._harness.toolbox.get(call.name)
         async with self._in_order(parallel=tool is not None and tool.spec.parallel):
             verdict = await self._admit(call, tool)
             if tool is None or not verdict.allowed:
                 return _refusal(call, verdict)
-            return await self._answer(call, await self._turn.gate.run(call, tool, verdict))
+
+            def progress(text: str) -> None:
+                self._log.publish(ToolOutput(call.id, self._state.redact(text)))
+
+            return await self._answer(call, await self._harness.gate.run(call, tool, verdict, progress))
 
     async def authorize(self, call: ToolCall) -> Verdict:
         async with self._in_order(parallel=True):  # the CLI orders its own tools
-            return await self._admit(call, self._turn.toolbox.get(call.name))
+            return await self._admit(call, self._harness.toolbox.get(call.name))
 
     async def observe(self, call: ToolCall, result: ToolResult) -> ToolResult:
         """A CLI may answer a call itself, with an error, without having asked first."""
         if call.id not in self._open:
             return result
         verdict = self._started.get(call.id) or Verdict(True, call.arguments)
-        return await self._answer(call, await self._turn.gate.observe(call, verdict, result))
+        return await self._answer(call, await self._harness.gate.observe(call, verdict, result))
 
     async def close(self) -> None:
         """Answer what is still open, except a call that waits for a person.
 
         A task that is stopped also keeps its resumable calls, or its model would start their work anew.
         """
-        waiting = asked_about(self._ended_by.request) if isinstance(self._ended_by, Postponed) else None
-        cancelled = anyio.current_effective_deadline() == -math.inf and self._turn.agent.mode != "chat"
+        suspended = self._state.task.pending if self._state.suspended else None
+        request = self._ended_by.request if isinstance(self._ended_by, Postponed) else suspended
+        waiting = request and asked_about(request)
+        cancelled = anyio.current_effective_deadline() == -math.inf and self._harness.agent.mode != "chat"
         for call in [call for call in self._open.values() if call.id != waiting]:
-            tool = self._turn.toolbox.get(call.name)
+            tool = self._harness.toolbox.get(call.name)
             if (waiting or cancelled) and tool is not None and tool.spec.resumable:
                 continue
-            text = _CUT_SHORT if call.id in self._started else _NOT_RUN
+            text = _CUT_SHORT if call.id in self._started else NOT_RUN
             await self._answer(call, ToolResult(call.id, text, is_error=True))
 
     @asynccontextmanager
@@ -94,29 +102,30 @@ class Calls:
         async with self._asking:  # one question at a time
             if self._ended_by is not None:
                 raise self._ended_by
-            verdict = await self._turn.gate.authorize(call, tool)
+            await self._harness.heed_choices()
+            verdict = await self._harness.gate.authorize(call, tool)
         if not verdict.allowed:
             denial = None if verdict.invalid else Denial(self._open[call.id], verdict.reason)
             await self._answer(call, _refusal(call, verdict), denial)
             return verdict
         if tool is not None and not tool.spec.parallel:
-            await self._turn.ledger.commit()  # the lease may have gone while a hook or the user took time
+            await self._log.commit()  # the lease may have gone while a hook or the user took time
         await checkpoint_if_cancelled()
         self._started[call.id] = verdict
-        self._turn.ledger.publish(ToolStarted(replace(call, arguments=verdict.arguments)))
+        self._log.publish(ToolStarted(replace(call, arguments=verdict.arguments)))
         return verdict
 
     async def _answer(self, call: ToolCall, result: ToolResult, denial: Denial | None = None) -> ToolResult:
-        turn, message = self._turn, Message("tool", (result,))
+        state, message = self._state, Message("tool", (result,))
         if denial is None:
-            await turn.ledger.commit(message)
+            await self._log.commit(message)
         else:
-            turn.change(denied=(*turn.task.denied, denial))
-            await turn.save(message)
+            state.change(denied=(*state.task.denied, denial))
+            await state.save(message)
         call = self._open.pop(call.id, call)
         self._started.pop(call.id, None)
-        turn.progress.saw(call, result)
-        turn.ledger.publish(ToolFinished(call, result))
+        self._loops.saw(call, result)
+        self._log.publish(ToolFinished(call, result))
         return result
 
 

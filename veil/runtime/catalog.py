@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from veil.core.errors import SettingsError
 from veil.core.tasks import AgentMode
-from veil.runtime import router
+from veil.runtime import routing
 from veil.settings.loading import Configuration
 
 
@@ -21,7 +21,7 @@ def listed(config: Configuration, mode: AgentMode = "chat") -> list[ListedAgent]
     """One broken agent does not hide the others."""
 
     def one(name: str) -> ListedAgent:
-        chain = router.configured(config.settings, name)
+        chain = routing.configured(config.settings, name)
         try:
             return ListedAgent(name, chain, config.agent(name, mode).description)
         except SettingsError as error:

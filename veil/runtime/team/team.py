@@ -3,23 +3,26 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import anyio
 
 from veil.core.asking import Question
 from veil.core.errors import NotFound, ToolError, UsageError, ungrouped
 from veil.core.sessions import SessionInfo, derived_id
-from veil.core.tasks import AgentMode, Authority, Order, Task, TurnOptions
+from veil.core.tasks import AgentMode, Authority, Task, TaskRequest, TurnOptions
 from veil.core.tools import ToolContext
-from veil.runtime import orders, router
+from veil.runtime import routing
+from veil.runtime.configurations import Configurations
+from veil.runtime.pool import SessionPool
+from veil.runtime.queue.queue import Queue
+from veil.runtime.stored.sessions import StoredSessions
+from veil.runtime.stored.tasks import StoredTasks, new_task
 from veil.runtime.team.waiting import Waiting
-from veil.runtime.turns.turn import TurnState
+from veil.runtime.turn.harness import check_options
+from veil.runtime.turn.turn import RunningTurn
 from veil.settings.loading import Configuration
 from veil.store import sessions, tasks
-
-if TYPE_CHECKING:
-    from veil.runtime.runtime import Runtime
+from veil.store.database import write
 
 
 @contextmanager
@@ -30,11 +33,19 @@ def _for_the_model() -> Iterator[None]:
         raise ToolError(str(error)) from None
 
 
-class Crew:
+class AgentTeam:
     """A `Team`. The task that a call starts has an id derived from that call, so a resumed call finds it."""
 
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime, self._waiting = runtime, Waiting(runtime)
+    def __init__(
+        self,
+        configurations: Configurations,
+        pool: SessionPool,
+        sessions: StoredSessions,
+        tasks: StoredTasks,
+        queue: Queue,
+    ) -> None:
+        self._configurations, self._pool, self._sessions = configurations, pool, sessions
+        self._tasks, self._queue, self._waiting = tasks, queue, Waiting(pool, tasks)
 
     async def consult(self, context: ToolContext, agent: str | None, prompt: str) -> Task:
         task = await self._start(context, agent, "subagent", prompt, worktree=False)
@@ -45,12 +56,13 @@ class Crew:
         return await self._waiting.wait(self._turn(context), context, task)
 
     async def create(self, context: ToolContext, agent: str | None, prompt: str, worktree: bool) -> Task:
-        task = await self._start(context, agent, "task", prompt, worktree)
-        await self._runtime.queue.put(task.task_id)
+        queue = await self._queue.choose()
+        task = await self._start(context, agent, "task", prompt, worktree, queue)
+        await self._queue.put(task.task_id, queue)
         return task
 
     async def message(self, context: ToolContext, session_id: str, text: str) -> Task:
-        turn, roster = self._turn(context), self._runtime.tasks
+        turn = self._turn(context)
         if (task := await self._started_by(context)) is None:
             target, last = await self._teammate(context, session_id)
             if target.parent_id is None:
@@ -63,33 +75,35 @@ class Crew:
         try:
             return await self._waiting.wait(turn, context, task)
         except ToolError:
-            await roster.move(task, "cancelled")
+            await self._tasks.move(task, "cancelled")
             raise
 
     async def send(self, context: ToolContext, session_id: str, text: str) -> Task | None:
         target, last = await self._teammate(context, session_id)
         if target.parent_id is None or last.status in ("queued", "running", "waiting"):
             with _for_the_model():
-                await self._runtime.sessions.post(target.session_id, self._signed(context, text))
+                await self._sessions.post(target.session_id, self._signed(context, text))
             return None
-        task = await self._follow_up(context, target, last, text)
-        await self._runtime.queue.put(task.task_id)
+        queue = await self._queue.choose()
+        task = await self._follow_up(context, target, last, text, queue)
+        await self._queue.put(task.task_id, queue)
         return task
 
     async def status(self, context: ToolContext, task_id: str | None) -> Sequence[Task]:
-        roster = self._runtime.tasks
         if task_id is not None:
             return [await self._task(context, task_id)]
-        ids = await self._runtime.host.database.run(tasks.started_from, context.session_id, 50)
-        return (await roster.list(ids=ids))[::-1]
+        ids = await self._turn(context).state.log.host.database.run(
+            tasks.started_from, context.session_id, 50
+        )
+        return (await self._tasks.list(ids=ids))[::-1]
 
     async def respond(self, context: ToolContext, task_id: str, answer: str) -> Task:
-        turn, roster = self._turn(context), self._runtime.tasks
+        turn = self._turn(context)
         task = await self._task(context, task_id)
-        if (await self._runtime.sessions.get(task.session_id)).parent_id != context.session_id:
+        if (await self._sessions.get(task.session_id)).parent_id != context.session_id:
             raise ToolError("You can answer only the tasks that you started.")
         if task.status == "waiting" and isinstance(task.pending, Question) and task.mode != "subagent":
-            await roster.answer(task, turn.redact(answer))
+            await self._tasks.answer(task, turn.state.redact(answer))
         return await self._waiting.wait(turn, context, task, queued=True)
 
     async def wait(self, context: ToolContext, task_ids: Sequence[str]) -> Sequence[Task]:
@@ -105,8 +119,8 @@ class Crew:
                     group.start_soon(wait, task)
         return list(found.values())
 
-    def _turn(self, context: ToolContext) -> TurnState:
-        session = self._runtime.running(context.session_id)
+    def _turn(self, context: ToolContext) -> RunningTurn:
+        session = self._pool.running(context.session_id)
         if session is None or session.turn is None:
             raise ToolError("Only an agent in a running turn can use this tool.")
         return session.turn
@@ -118,57 +132,78 @@ class Crew:
 
     async def _started_by(self, context: ToolContext) -> Task | None:
         with suppress(NotFound):
-            return await self._runtime.tasks.get(self._id_for(context))
+            return await self._tasks.get(self._id_for(context))
         return None
 
     async def _start(
-        self, context: ToolContext, agent: str | None, mode: AgentMode, prompt: str, worktree: bool
+        self,
+        context: ToolContext,
+        agent: str | None,
+        mode: AgentMode,
+        prompt: str,
+        worktree: bool,
+        queue: str | None = None,
     ) -> Task:
         if task := await self._started_by(context):
             return task
-        runtime, turn = self._runtime, self._turn(context)
+        turn = self._turn(context)
         with _for_the_model():
-            place = await runtime.new_worktree(turn.order.place) if worktree else turn.order.place
-            info, place, config = await runtime.locate(None, agent, mode, place)
-            order = Order(prompt=prompt, options=_options(config, turn, info), place=place)
-            return await self._add(context, config, replace(info, parent_id=context.session_id), order)
+            place = (
+                await self._pool.new_worktree(turn.state.request.place)
+                if worktree
+                else turn.state.request.place
+            )
+            info, place, config = await self._pool.locate(None, agent, mode, place)
+            request = TaskRequest(prompt=prompt, options=_options(config, turn, info), place=place)
+            return await self._add(
+                context, config, replace(info, parent_id=context.session_id), request, queue
+            )
 
-    async def _follow_up(self, context: ToolContext, target: SessionInfo, last: Task, text: str) -> Task:
+    async def _follow_up(
+        self, context: ToolContext, target: SessionInfo, last: Task, text: str, queue: str | None = None
+    ) -> Task:
         """A further turn, under the bounds of both the session and the sender."""
         with _for_the_model():
-            earlier = await self._runtime.tasks.order(last.task_id)
-            config = await self._runtime.configuration(earlier.place)
+            earlier = await self._tasks.request(last.task_id)
+            config = await self._configurations.get(earlier.place)
             prompt = text if target.parent_id == context.session_id else self._signed(context, text)
-            order = replace(earlier, prompt=prompt, images=(), allowances=())
-            return await self._add(context, config, target, order)
+            request = replace(earlier, prompt=prompt, images=(), allowances=())
+            return await self._add(context, config, target, request, queue)
 
     async def _add(
-        self, context: ToolContext, config: Configuration, info: SessionInfo, order: Order
+        self,
+        context: ToolContext,
+        config: Configuration,
+        info: SessionInfo,
+        request: TaskRequest,
+        queue: str | None,
     ) -> Task:
         turn = self._turn(context)
-        line = (*turn.order.ancestors, Authority(turn.agent.name, turn.agent.mode, turn.permission_mode))
+        agent = turn.harness.agent
+        own = Authority(agent.name, agent.mode, turn.harness.mode, context.session_id)
+        line = (*turn.state.request.ancestors, own)
         deepest = min(config.agent(above.agent, above.mode).limits.max_depth for above in line)
         if len(line) > deepest:
             raise ToolError(f"Agents may be nested only {deepest} deep (limits.max_depth). Do this yourself.")
-        orders.check(config, info, order.options)
-        order = replace(
-            order,
-            prompt=turn.redact(order.prompt),
-            ancestors=(*line, *(above for above in order.ancestors if above not in line)),
+        check_options(config, info, request.options)
+        request = replace(
+            request,
+            prompt=turn.state.redact(request.prompt),
+            ancestors=(*line, *(above for above in request.ancestors if above not in line)),
             allowances=turn.meter.allowances,
         )
-        task = orders.new_task(info, order, self._id_for(context), turn.task.task_id)
+        task = new_task(info, request, self._id_for(context), turn.state.task.task_id)
         # Under the parent's lease: one that has lost it starts nobody.
-        await turn.ledger.commit(also=lambda db: sessions.add_task(db, info, task, order))
+        await turn.state.log.commit(also=[write(sessions.add_task, info, task, request, queue)])
         return task
 
     def _signed(self, context: ToolContext, text: str) -> str:
         sender = f"From the agent {context.agent} (session_id {context.session_id}), not from the user:"
-        return f"{sender}\n\n{self._turn(context).redact(text)}"
+        return f"{sender}\n\n{self._turn(context).state.redact(text)}"
 
     async def _task(self, context: ToolContext, task_id: str) -> Task:
         with suppress(NotFound):
-            task = await self._runtime.tasks.get(task_id)
+            task = await self._tasks.get(task_id)
             if await self._root(task.session_id) == await self._root(context.session_id):
                 return task
         raise ToolError(f"Your team has no task {task_id[:40]!r}. task_status lists those that you started.")
@@ -176,33 +211,35 @@ class Crew:
     async def _teammate(self, context: ToolContext, session_id: str) -> tuple[SessionInfo, Task]:
         """With its newest task."""
         with suppress(NotFound):
-            target = await self._runtime.sessions.get(session_id)
+            target = await self._sessions.get(session_id)
             if target.session_id == context.session_id:
                 raise ToolError("That is your own session.")
             if await self._root(target.session_id) == await self._root(context.session_id):
-                found = await self._runtime.tasks.list(session_id=target.session_id)
+                found = await self._tasks.list(session_id=target.session_id)
                 return target, next((t for t in found if t.status in ("running", "waiting")), found[0])
         raise ToolError(f"Your team has no session {session_id[:40]!r}. task_status lists those you started.")
 
     async def _root(self, session_id: str) -> str:
         with suppress(NotFound):  # a deleted session still unites its children
-            while parent_id := (await self._runtime.sessions.get(session_id)).parent_id:
+            while parent_id := (await self._sessions.get(session_id)).parent_id:
                 session_id = parent_id
         return session_id
 
 
-def _options(config: Configuration, parent: TurnState, child: SessionInfo) -> TurnOptions:
+def _options(config: Configuration, parent: RunningTurn, child: SessionInfo) -> TurnOptions:
     """A child takes its parent's provider and permission mode only where it has none of its own."""
-    agent, above = config.agent(child.agent, child.mode), parent.order.options
+    agent, above = config.agent(child.agent, child.mode), parent.harness.options
     options = TurnOptions(wait=above.wait)
     if agent.name not in config.settings.routing.per_agent:
         model = None if agent.model or agent.models else above.model
         same_chain = (
-            above.provider or above.prefer or parent.agent.name not in config.settings.routing.per_agent
+            above.provider
+            or above.prefer
+            or parent.harness.agent.name not in config.settings.routing.per_agent
         )
         options = replace(
             options, provider=above.provider, prefer=above.prefer, model=model if same_chain else None
         )
-    if agent.permission_mode or router.chain(config, agent, options)[0].settings.permission_mode:
+    if agent.permission_mode or routing.chain(config, agent, options)[0].settings.permission_mode:
         return options
-    return replace(options, permission_mode=parent.permission_mode)
+    return replace(options, permission_mode=parent.harness.mode)

@@ -1,41 +1,48 @@
-"""Tasks that run without their caller: queueing, answering and following them."""
+"""Tasks that run without their caller: queueing and answering them, and finding them a worker."""
 
-import math
 import subprocess
 import sys
 import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import anyio
+from anyio.to_thread import run_sync
 
 from veil.core.asking import Approval
 from veil.core.errors import UsageError, VeilError, ungrouped
-from veil.core.messages import Image, Message
-from veil.core.sessions import new_id
-from veil.core.tasks import Order, Task, TurnOptions
-from veil.runtime import orders
+from veil.core.messages import Image
+from veil.core.sessions import SessionInfo, new_id
+from veil.core.tasks import Task, TaskRequest, TurnOptions, check_prompt
+from veil.runtime.configurations import Configurations
+from veil.runtime.host import Host
+from veil.runtime.pool import SessionPool
 from veil.runtime.queue import names
-from veil.runtime.records.roster import ACTIVE
-from veil.store import tasks, waits, workers
+from veil.runtime.stored.tasks import StoredTasks
+from veil.runtime.turn.harness import check_options
+from veil.store import sessions, tasks, waits, workers
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # they import DBOS, which is slow
     from veil.runtime.queue.dispatch import Dispatch
     from veil.runtime.queue.worker import Worker
-    from veil.runtime.runtime import Runtime
-
-_POLL_SECONDS = 0.2
 
 
 class Queue:
-    """`Runtime.queue`. Each `task_id` may be the start of an id."""
+    """Each `task_id` may be the start of an id.
 
-    def __init__(self, runtime: "Runtime") -> None:
+    A task and its ticket on a queue are in two databases. So the task is stored as owed a ticket, which
+    a worker gives it if this process dies in between.
+    """
+
+    def __init__(
+        self, host: Host, configurations: Configurations, pool: SessionPool, stored: StoredTasks
+    ) -> None:
         self.worker: Worker | None = None
         """That of this process, inside `serving`."""
-        self._runtime, self._host = runtime, runtime.host
+        self._host, self._configurations, self._pool, self._tasks = host, configurations, pool, stored
         self._dispatch: Dispatch | None = None
         self._opening = anyio.Lock()
 
@@ -50,16 +57,21 @@ class Queue:
         worktree: bool = False,
     ) -> Task:
         """Queue a task, and see that a worker runs it. Raises `UsageError` if it could never start."""
-        runtime, options = self._runtime, options or TurnOptions()
+        options = options or TurnOptions()
         if worktree and session_id:
             raise UsageError("A session stays in its folder, so only a new one can have a worktree.")
-        place = await runtime.new_worktree() if worktree else None
-        info, place, config = await runtime.locate(session_id, agent, "task", place)
-        orders.check(config, info, options)
-        order = Order(prompt=config.redactor()(prompt), images=tuple(images), options=options, place=place)
-        await self.dispatch()  # first, so that a queue that cannot be used leaves no task behind
-        task = await runtime.tasks.add(info, order)
-        await self.put(task.task_id)
+        place = await self._pool.new_worktree() if worktree else None
+        info, place, config = await self._pool.locate(session_id, agent, "task", place)
+        await run_sync(check_options, config, info, options)
+        request = TaskRequest(
+            prompt=config.redactor()(prompt), images=tuple(images), options=options, place=place
+        )
+        return await self.add(info, request)
+
+    async def add(self, session: SessionInfo, request: TaskRequest, task_id: str | None = None) -> Task:
+        queue = await self.choose()
+        task = await self._tasks.add(session, request, task_id, queue)
+        await self.put(task.task_id, queue)
         return task
 
     async def respond(self, task_id: str, text: str) -> Task:
@@ -67,50 +79,36 @@ class Queue:
 
         If the task's parent has stopped to ask on its behalf, the parent is answered and returned.
         """
-        roster, database = self._runtime.tasks, self._host.database
-        task = await roster.get(task_id)
+        task = await self._tasks.get(task_id)
         if task.status == "waiting":
-            task = await roster.get(await database.run(waits.asker_of, task.task_id))
+            task = await self._tasks.get(await self._host.database.run(waits.asker_of, task.task_id))
         if task.status != "waiting":
             raise UsageError(f"Task {task.task_id} is {task.status}, and waits for no answer.")
         if not text.strip():
             wanted = "yes, always, no, or a reason" if isinstance(task.pending, Approval) else "some text"
             raise UsageError(f"The answer is empty. Give {wanted}.")
-        orders.check_prompt(text)
-        await self.dispatch()
-        if not await roster.answer(task, self._runtime.config.redactor()(text)):
+        check_prompt(text)
+        queue = await self.choose()
+        if not await self._tasks.answer(task, self._configurations.initial.redactor()(text), queue):
             raise UsageError(f"Task {task.task_id} has just been answered or changed. Look at it again.")
-        await self.put(task.task_id)
+        await self.put(task.task_id, queue)
         return replace(task, status="queued")
 
     async def requeue(self, task_id: str, options: TurnOptions | None = None) -> Task:
         """Have a worker resume a task. One that is completed or running is returned as it is."""
-        runtime = self._runtime
-        task = await runtime.tasks.get(task_id)
+        database, task = self._host.database, await self._tasks.get(task_id)
         if task.status in ("completed", "running"):
             return task
-        order = await runtime.tasks.order(task.task_id)
-        order = replace(order, options=orders.overridden(order.options, options or TurnOptions()))
-        config = await runtime.configuration(order.place)
-        orders.check(config, await runtime.sessions.get(task.session_id), order.options)
-        await self._host.database.run(tasks.reorder, task.task_id, order)
-        if await runtime.tasks.move(task, "queued"):
-            await self.put(task.task_id)
-        return await runtime.tasks.get(task.task_id)
-
-    async def follow(self, task_id: str) -> AsyncIterator[Message]:
-        """The task's messages as they are stored, until it is neither queued nor running."""
-        runtime, seq = self._runtime, 0
-        while True:
-            task = await runtime.tasks.get(task_id)
-            end = math.inf if task.status in ACTIVE else task.updated_at  # its session may have gone on
-            for message in await runtime.sessions.messages(task.session_id, seq):
-                seq = message.seq
-                if task.created_at <= message.created_at <= end:
-                    yield message
-            if task.status not in ACTIVE:
-                return
-            await anyio.sleep(_POLL_SECONDS)
+        request = await self._tasks.request(task.task_id)
+        request = replace(request, options=request.options.overridden(options or TurnOptions()))
+        config = await self._configurations.get(request.place)
+        await run_sync(
+            check_options, config, await database.run(sessions.get, task.session_id), request.options
+        )
+        queue = await self.choose()
+        if await database.run(tasks.requeue, task, request, queue):
+            await self.put(task.task_id, queue)
+        return await self._tasks.get(task.task_id)
 
     @asynccontextmanager
     async def serving(
@@ -122,9 +120,12 @@ class Queue:
         one such block at a time.
         """
         dispatch = await self.dispatch()
+        await run_sync(import_module, "veil.runtime.queue.worker")
+        from veil.runtime.queue.schedules import Schedules
         from veil.runtime.queue.worker import Worker
 
-        worker, outer = Worker(self._runtime, dispatch, queue), self.worker
+        schedules = Schedules(self._host, self._configurations, self._pool, self._tasks, self.add, self.put)
+        worker, outer = Worker(self._host, self._pool, self._tasks, dispatch, schedules, queue), self.worker
         try:
             with ungrouped():
                 async with worker.working(concurrency):
@@ -133,17 +134,23 @@ class Queue:
         finally:
             self.worker = outer
 
-    async def put(self, task_id: str) -> None:
-        """Hand a stored, queued task to the user's workers or, if there are none, to one of Veil's."""
-        dispatch = await self.dispatch()
-        queue = names.SHARED if await self.is_served(None) else names.of_environment(self._runtime.place)
+    async def choose(self) -> str:
+        """The queue of the user's workers or, if there are none, that of one of Veil's.
 
-        def put() -> None:
-            dispatch.put(queue, [(task_id, new_id())])
-            dispatch.open(queue, each=names.CONCURRENCY, keep=True)
+        Ask before storing a task, so that a queue that cannot be used leaves none behind.
+        """
+        await self.dispatch()
+        return (
+            names.SHARED if await self.is_served(None) else names.of_environment(self._configurations.place)
+        )
 
-        await anyio.to_thread.run_sync(put)
-        await self.staff(queue)
+    async def put(self, task_id: str, queue: str | None = None) -> None:
+        """Give a stored, queued task its ticket and its worker. A cancellation waits for that."""
+        with anyio.CancelScope(shield=True):
+            dispatch, queue = await self.dispatch(), queue or await self.choose()
+            await run_sync(dispatch.give_ticket, queue, task_id, new_id(), names.CONCURRENCY)
+            await self._host.database.run(tasks.mark_ticketed, task_id)
+            await self.staff(queue)
 
     async def is_served(self, queue: str | None) -> bool:
         """With None: whether some worker serves every queue."""
@@ -159,12 +166,12 @@ class Queue:
 
     def detach(self, *arguments: str) -> None:
         """Start a `veil` command that outlives this process, with the same environment and settings."""
-        place = self._runtime.place
+        place = self._configurations.place
         # -P: no module in the project may pass for one of Veil's.
         command = [sys.executable, "-P", "-m", "veil", *arguments]
         command += ["--settings", place.settings_file] if place.settings_file else []
         command += ["--trust"] if place.trust else []
-        log = self._runtime.config.home / "logs" / "worker.log"
+        log = self._configurations.initial.home / "logs" / "worker.log"
         try:
             log.parent.mkdir(mode=0o700, exist_ok=True)
             with log.open("ab") as output:
@@ -188,11 +195,11 @@ class Queue:
         def connect() -> "Dispatch":
             from veil.runtime.queue.dispatch import Dispatch
 
-            return Dispatch(self._host.database.url, self._runtime.config.redactor())
+            return Dispatch(self._host.database.url, self._configurations.initial.redactor())
 
         async with self._opening:
             if self._dispatch is None:
-                self._dispatch = await anyio.to_thread.run_sync(connect)
+                self._dispatch = await run_sync(connect)
         return self._dispatch
 
     def close(self) -> None:

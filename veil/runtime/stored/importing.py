@@ -12,10 +12,12 @@ from veil.core.engine import SessionSource
 from veil.core.errors import EngineError, NotFound, VeilError, ungrouped
 from veil.core.messages import Image, Message, Part, ToolCall, ToolResult
 from veil.core.sessions import SessionInfo
-from veil.runtime import router
-from veil.runtime.records.portable import Export
-from veil.runtime.router import Route
-from veil.runtime.runtime import Runtime
+from veil.runtime import routing
+from veil.runtime.host import Host
+from veil.runtime.routing import Route
+from veil.runtime.stored.export import Export
+from veil.runtime.stored.sessions import StoredSessions
+from veil.settings.loading import Configuration
 from veil.settings.providers import ClaudeProvider, CodexProvider
 
 _SECONDS = 120
@@ -43,12 +45,13 @@ class Imported(SessionInfo):
 class Importer:
     """Nothing is imported twice unless `again` is set. Providers' keys are blanked out on the way in."""
 
-    def __init__(self, runtime: Runtime, *, again: bool = False) -> None:
-        self._runtime, self._again = runtime, again
-        self._redact = runtime.config.redactor()
-        config = runtime.config
+    def __init__(
+        self, host: Host, config: Configuration, sessions: StoredSessions, *, again: bool = False
+    ) -> None:
+        self._host, self._config, self._sessions, self._again = host, config, sessions, again
+        self._redact = config.redactor()
         names = [name for name, entry in config.settings.providers.items() if entry.type != "openai"]
-        routes = [route for name in names if not (route := router.resolve(config, name)).fault]
+        routes = [route for name in names if not (route := routing.resolve(config, name)).fault]
         for name, default in {"claude": ClaudeProvider(), "codex": CodexProvider()}.items():
             if all(route.settings.type != default.type for route in routes):
                 routes.append(Route(name, None, None, default))
@@ -56,7 +59,7 @@ class Importer:
 
     async def add_export(self, export: Export) -> Imported:
         """It goes on in this folder: a file from elsewhere must not choose where an agent works."""
-        info, config = export.session, self._runtime.config
+        info, config = export.session, self._config
         digest = hashlib.sha256(dumps([info.session_id, export.messages]).encode()).hexdigest()[:32]
         fresh = SessionInfo(
             session_id="",
@@ -85,7 +88,7 @@ class Importer:
                 continue
             for session in sessions:
                 origin = f"{route.settings.type}:{session.external_id}"
-                earlier = await self._runtime.sessions.with_origin(origin)
+                earlier = await self._sessions.with_origin(origin)
                 found[origin] = found.get(origin) or Importable(
                     external_id=session.external_id,
                     provider=route.provider,
@@ -104,7 +107,7 @@ class Importer:
             return earlier
         route = next(r for r in self._routes if (r.provider, r.settings.type) == (item.provider, item.type))
         history = await self._ask(route, lambda engine: engine.read_session(item.external_id))
-        cwd = item.cwd or self._runtime.place.cwd
+        cwd = item.cwd or str(self._config.cwd)
         info = SessionInfo(session_id="", title=item.title, mode="chat", cwd=cwd, origin=origin)
         return await self._add(info, history)
 
@@ -112,20 +115,20 @@ class Importer:
         """An engine that keeps no sessions answers with none."""
         answer: Sequence[Any] = ()
         with ungrouped(), anyio.move_on_after(_SECONDS) as patience:
-            async with self._runtime.host.engine(route, self._runtime.config.cwd) as engine:
+            async with await self._host.engine(route, self._config.cwd) as engine:
                 answer = await question(engine) if isinstance(engine, SessionSource) else ()
         if patience.cancelled_caught:
             raise EngineError("silent", f"{route.provider} gave no answer in {_SECONDS} s.")
         return answer
 
     async def _earlier(self, origin: str) -> Imported | None:
-        info = None if self._again else await self._runtime.sessions.with_origin(origin)
+        info = None if self._again else await self._sessions.with_origin(origin)
         return _imported(info, new=False) if info else None
 
     async def _add(self, info: SessionInfo, history: Sequence[Message]) -> Imported:
         history = [replace(message, parts=tuple(map(self._part, message.parts))) for message in history]
         info = replace(info, title=self._title(info.title))
-        return _imported(await self._runtime.sessions.add(info, history), new=True)
+        return _imported(await self._sessions.add(info, history), new=True)
 
     def _title(self, text: str) -> str:
         return " ".join(self._redact(text).split())[:_TITLE]

@@ -1,0 +1,86 @@
+"""Messages know their task, sessions keep their choices, and queued tasks get their tickets."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+_SESSIONS = sa.text("SELECT DISTINCT session_id FROM tasks WHERE started")
+_TASKS = sa.text(
+    "SELECT task_id, state, request FROM tasks WHERE session_id = :session AND started ORDER BY created_at"
+)
+# A turn begins with a user message, and only such a message or a note can stand between two turns.
+_CANDIDATES = sa.text(
+    "SELECT body FROM messages WHERE session_id = :session AND (body LIKE :user OR body LIKE :note)"
+    " ORDER BY seq"
+).bindparams(user='{"role":"user"%', note='{"role":"note"%')
+_ASSIGN = sa.text(
+    "UPDATE messages SET task_id = :task WHERE session_id = :session AND seq >= :start AND seq < :end"
+)
+# A second ticket does no harm. Batches and parents see to their own tasks.
+_OWE_TICKETS = (
+    "UPDATE tasks SET owed_queue = 'tasks' WHERE status = 'queued' AND parent_id IS NULL"
+    " AND task_id NOT IN (SELECT task_id FROM batch_items)"
+)
+_BEYOND = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class _OldTask:
+    id: str
+    prompt: str
+    created_at: float
+    ended_at: float
+    completed: bool
+
+
+def upgrade() -> None:
+    op.add_column("sessions", sa.Column("choices", sa.Text, nullable=False, server_default="{}"))
+    op.add_column("messages", sa.Column("task_id", sa.Text))
+    op.add_column("tasks", sa.Column("owed_queue", sa.Text))
+    op.add_column("usage", sa.Column("cache_write_tokens", sa.BigInteger, nullable=False, server_default="0"))
+    op.add_column("usage", sa.Column("estimates", sa.Integer, nullable=False, server_default="0"))
+    op.execute(_OWE_TICKETS)
+    connection = op.get_bind()
+    for session_id in connection.scalars(_SESSIONS).all():
+        key = {"session": session_id}
+        tasks = [_old_task(*row) for row in connection.execute(_TASKS, key)]
+        changes = list(_changes_of_task(tasks, connection.scalars(_CANDIDATES, key).all()))
+        ends = [*(seq for seq, _ in changes[1:]), _BEYOND]
+        for (start, task), end in zip(changes, ends, strict=False):
+            connection.execute(_ASSIGN, key | {"task": task, "start": start, "end": end})
+
+
+def _old_task(id: str, state: str, request: str) -> _OldTask:
+    task = json.loads(state)
+    ended_at = float("inf") if task["status"] == "running" else task["updated_at"]  # it was killed
+    prompt = json.loads(request)["prompt"]
+    return _OldTask(id, prompt, task["created_at"], ended_at, task["status"] == "completed")
+
+
+def _changes_of_task(tasks: list[_OldTask], bodies: Sequence[str]) -> Iterator[tuple[int, str | None]]:
+    """The positions from which messages belong to another task, or to none.
+
+    Only a session's latest task could be resumed, so each has one unbroken run of messages. That starts
+    with its prompt, or with what hooks added in the same commit.
+    """
+    current: _OldTask | None = None
+    commit, commit_start = None, 0
+    for message in map(json.loads, bodies):
+        moment = message["created_at"]
+        if moment != commit:
+            commit, commit_start = moment, message["seq"]
+        if message["role"] == "note" or message["automatic"]:
+            if current and moment > current.ended_at:
+                current = None
+                yield message["seq"], None
+        elif not (current and current.completed and moment <= current.ended_at):
+            text = "\n\n".join(part["text"] for part in message["parts"] if part["type"] == "text")
+            if begun := next((t for t in tasks if t.prompt == text and t.created_at <= moment), None):
+                tasks.remove(current := begun)
+                yield commit_start, begun.id

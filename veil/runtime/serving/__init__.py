@@ -1,1 +1,0 @@
-"""What the front ends share that serve other programs."""

@@ -1,0 +1,141 @@
+"""What a turn's model works with, whichever provider runs it: the prompt, the tools and the gate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from anyio.to_thread import run_sync
+
+from veil.core.sessions import SessionInfo
+from veil.core.tasks import Authority, PermissionMode, TurnOptions, narrowest
+from veil.core.tools import RESULT_CHARACTERS, ToolContext, ToolSpec
+from veil.gate.hooks import TOOL_EVENTS, Hooks
+from veil.gate.pipeline import Gate
+from veil.gate.policy import Policy
+from veil.runtime import routing
+from veil.runtime.conversation import prompt
+from veil.runtime.conversation.log import Log
+from veil.runtime.turn.structured import OutputSchema
+from veil.settings.agent import Agent
+from veil.settings.loading import Configuration
+from veil.settings.sections import HookEvent, HookGroup
+from veil.store import sessions
+from veil.tools import sandbox
+from veil.tools.toolbox import Toolbox
+
+
+def check_options(config: Configuration, session: SessionInfo, options: TurnOptions) -> None:
+    """Raises the `UsageError` that would keep such a task from starting, before it is queued."""
+    agent = config.agent(session.agent, session.mode)
+    Policy.of(config, agent, routing.usual_mode(config, agent, options))
+    if options.output_schema is not None:
+        OutputSchema(options.output_schema)
+
+
+@dataclass(slots=True)
+class Belongings:
+    """What a session lends to each of its turns."""
+
+    toolbox: Toolbox
+    grants: set[str]
+    """What the user has allowed for the session."""
+    memory: str | None = None
+    """Read once, since a change to the prompt costs the provider's whole cache."""
+
+
+class Harness:
+    """Making one reads files, so do it on a thread. Raises `UsageError` if the turn cannot start."""
+
+    def __init__(
+        self,
+        config: Configuration,
+        agent: Agent,
+        options: TurnOptions,
+        ancestors: Sequence[Authority],
+        log: Log,
+        context: ToolContext,
+        belongings: Belongings,
+    ) -> None:
+        self.agent, self.options, self.toolbox = agent, options, belongings.toolbox
+        self.chain = routing.chain(config, agent, options)
+        self.mode = routing.permission_mode(agent, options, self.chain[0])
+        self.schema = None if options.output_schema is None else OutputSchema(options.output_schema)
+        self.window: int | None = None
+        """That of the provider that has the turn, in tokens."""
+        self._config, self._log, self._belongings = config, log, belongings
+        self._context = replace(context, result_limit=lambda: self.window or RESULT_CHARACTERS)
+        self._ancestors = list(ancestors)
+        self._above = [config.agent(ancestor.agent, ancestor.mode) for ancestor in ancestors]
+        self._chosen = log.info.choices.permission_mode
+        self.hooks = Hooks(_with_tool_hooks(agent, self._above), self._context, self.mode, log.warn)
+        self.gate, self.system_prompt = self._build()
+
+    @property
+    def tool_bounds(self) -> tuple[Sequence[str], ...]:
+        """The `tools` of the agents above this one."""
+        return tuple(agent.tools for agent in self._above if agent.tools is not None)
+
+    def tools(self) -> tuple[ToolSpec, ...]:
+        return self.gate.offer(self.toolbox.offered(self._log.messages))
+
+    async def set_mode(self, mode: PermissionMode) -> None:
+        """It holds from the next call. The model hears of it at its next step."""
+        self._chosen = self._log.info.choices.permission_mode
+        if mode != self.mode:
+            self.mode = mode
+            await self._rebuild()
+
+    async def heed_choices(self) -> None:
+        """Take up a tighter mode that was chosen elsewhere, for this session or for one above it."""
+        own = self._log.session_id
+        ids = [own, *(ancestor.session_id for ancestor in self._ancestors if ancestor.session_id)]
+        chosen = await self._log.host.database.quick(sessions.chosen_modes, ids)
+        before = self.mode, list(self._ancestors)
+        if chosen.get(own) != self._chosen:
+            self._chosen = chosen.get(own)
+            unchosen = replace(self.options, permission_mode=None)
+            usual = routing.permission_mode(self.agent, unchosen, self.chain[0])
+            self.mode = narrowest(self.mode, self._chosen or usual)
+        for index, ancestor in enumerate(self._ancestors):
+            if mode := chosen.get(ancestor.session_id or ""):
+                tighter = narrowest(mode, ancestor.permission_mode)
+                self._ancestors[index] = replace(ancestor, permission_mode=tighter)
+        if before != (self.mode, self._ancestors):
+            await self._rebuild()
+
+    async def _rebuild(self) -> None:
+        self.hooks.mode = self.mode
+        self.gate = self._gate()  # at once, since the next call may come before the prompt is ready
+        self.system_prompt = await run_sync(self._prompt)
+
+    def _build(self) -> tuple[Gate, str]:
+        if self._belongings.memory is None:
+            self._belongings.memory = prompt.read_memory(self._config, self.agent)
+        return self._gate(), self._prompt()
+
+    def _gate(self) -> Gate:
+        config = self._config
+        policies = [Policy.of(config, self.agent, self.mode)]
+        for agent, ancestor in zip(self._above, self._ancestors, strict=True):
+            policies.append(Policy.of(config, agent, ancestor.permission_mode))
+        if any(policy.sandbox.mode != "off" for policy in policies):
+            sandbox.require()
+        return Gate(policies, self.hooks, self._context, self._belongings.grants, config.redactor())
+
+    def _prompt(self) -> str:
+        return prompt.assemble(
+            self._config,
+            self.agent,
+            permission_mode=self.mode,
+            output_schema=self.options.output_schema,
+            memory=self._belongings.memory or "",
+        )
+
+
+def _with_tool_hooks(agent: Agent, ancestors: Sequence[Agent]) -> dict[HookEvent, tuple[HookGroup, ...]]:
+    """What watches an agent's calls also watches those of the agents that it starts."""
+    hooks = dict(agent.hooks)
+    for event in TOOL_EVENTS:
+        for group in (group for ancestor in ancestors for group in ancestor.hooks.get(event, ())):
+            if group not in hooks.get(event, ()):
+                hooks[event] = (*hooks.get(event, ()), group)
+    return hooks
