@@ -2,10 +2,12 @@
 
 import glob
 import itertools
+import os
 import signal
 import subprocess
 import sys
 import tempfile
+import termios
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -75,6 +77,36 @@ class Children:
                     on_orphans()
             self._tell(f"gone {process.pid}")
 
+    async def in_foreground(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> int:
+        """Run a program on this process's terminal, as a shell would. Raises `OSError` if it cannot start.
+
+        It shares the process group, so keys and signals reach it as they would without Veil. What it leaves
+        running when it exits by itself stays. Any other end takes that along, and mends the terminal.
+        """
+        variable, value = f"_VEIL_FOREGROUND_{self._presence.id}", f"{next(self._numbers)};"
+        mark, modes = f"{variable}={value}", termios.tcgetattr(0)
+        self._tell("foreground")  # starts the reaper
+        with anyio.CancelScope(shield=True):
+            process = await anyio.open_process(
+                argv, cwd=cwd, env={**env, variable: value}, stdin=None, stdout=None, stderr=None
+            )
+            self._tell(" ".join(map(str, ["foreground", process.pid, mark, os.ttyname(0), *modes[:4]])))
+        try:
+            while process.returncode is None:
+                with anyio.move_on_after(0.2):
+                    await process.wait()
+                if _has_stopped(process.pid):
+                    os.killpg(0, signal.SIGTSTP)  # the shell waits for Veil to stop too
+            return process.returncode if process.returncode >= 0 else 128 - process.returncode
+        finally:
+            if process.returncode is None or process.returncode < 0:
+                with anyio.CancelScope(shield=True):
+                    await _dismiss(process, mark.encode())
+                reaper.reset_terminal(1)
+            with suppress(termios.error):  # the terminal may be gone
+                termios.tcsetattr(0, termios.TCSADRAIN, modes)
+            self._tell("foreground")
+
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A private folder for the length of the block."""
@@ -133,6 +165,22 @@ async def exited(process: Process) -> int:
     while process.returncode is None:
         await anyio.sleep(0.005)
     return process.returncode
+
+
+def _has_stopped(pid: int) -> bool:
+    with suppress(ChildProcessError, AttributeError):  # macOS has no `waitid` before Python 3.13
+        return os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG) is not None
+    return False
+
+
+async def _dismiss(process: Process, mark: bytes) -> None:
+    """It alone is asked first, so that it can save its session and run its last hooks."""
+    with suppress(ProcessLookupError):
+        process.terminate()
+        with anyio.move_on_after(GRACE):
+            await exited(process)
+        process.kill()
+    await anyio.to_thread.run_sync(reaper.kill, (), mark)
 
 
 async def _stop(process: Process, mark: bytes, grace: float) -> bool:

@@ -16,6 +16,13 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+_PLAIN_TERMINAL = (
+    b"\x1b[?2026l\x1b[<9u\x1b7\x1b[?1049l\x1b7\x1b[r\x1b8"  # held output, the other screen, a scroll region
+    b"\x1b[<9u\x1b[>4m"  # reports of keys, which each screen has for itself
+    b"\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?1004l\x1b[?2004l\x1b[?2031l"  # and of all else
+    b"\x1b[m\x1b[?25h"
+)
+
 
 def _is_ours(process: Path, leaders: Collection[int], mark: bytes) -> bool:
     try:
@@ -53,6 +60,24 @@ def kill(leaders: Collection[int], mark: bytes) -> bool:
     return True
 
 
+def reset_terminal(descriptor: int) -> None:
+    """Switch off what a program that was killed may have left on, without moving the cursor."""
+    with suppress(OSError):
+        os.write(descriptor, _PLAIN_TERMINAL)
+
+
+def _mend_terminal(path: str, *modes: str) -> None:
+    """The shell may have the terminal back by now, so its modes are changed only if they are still raw."""
+    import termios
+
+    with suppress(OSError, termios.error):
+        descriptor = os.open(path, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
+        reset_terminal(descriptor)
+        now = termios.tcgetattr(descriptor)
+        if not now[3] & termios.ISIG:
+            termios.tcsetattr(descriptor, termios.TCSANOW, [*map(int, modes), *now[4:]])
+
+
 def discard(pattern: str) -> None:
     for path in glob.iglob(pattern, include_hidden=True):  # noqa: PTH207 - the pattern is absolute
         with suppress(OSError):
@@ -70,6 +95,7 @@ def sweep(folder: Path) -> None:
 def main(mark: str, folder: str) -> None:
     leaders: set[int] = set()
     starting = 0
+    foreground: list[str] = []
     for line in sys.stdin:  # it ends when Veil does
         match line.split():
             case ["starting", change]:
@@ -78,6 +104,15 @@ def main(mark: str, folder: str) -> None:
                 leaders.add(int(pid))
             case ["gone", pid]:
                 leaders.discard(int(pid))
+            case ["foreground", *foreground]:
+                pass
+    if foreground:
+        pid, its_mark, *terminal = foreground
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(int(pid), signal.SIGKILL)
+        kill((), its_mark.encode())
+        if terminal:
+            _mend_terminal(*terminal)
     kill(leaders, mark.encode())
     # A child whose pid never came has only its mark, which cannot be read in the middle of an exec.
     for _ in range(5 if starting else 0):

@@ -1,0 +1,120 @@
+"""Codex's logs of the user's own threads, followed as they grow."""
+
+import re
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from veil.core.engine import ForeignSession
+from veil.core.errors import NotFound
+from veil.core.events import Used
+from veil.core.messages import JsonObject
+from veil.core.native import Growth
+from veil.core.tasks import PermissionMode
+from veil.core.usage import Usage
+from veil.settings.providers import CodexProvider
+from veil_engines import uis
+from veil_engines.codex import logfile, transcript
+
+_LOOKED_AT = 2000
+"""The newest logs, of all folders together."""
+
+
+def mode_of(approvals: object, sandbox: str, collaboration: object) -> PermissionMode:
+    """`sandbox` is read-only, workspace-write or danger-full-access, in any of Codex's spellings."""
+    if isinstance(collaboration, dict) and collaboration.get("mode") == "plan":
+        return "plan"
+    if sandbox.startswith("read") and approvals == "never":
+        return "plan"
+    if approvals == "untrusted" or not sandbox.startswith(("workspace", "danger")):
+        return "default"
+    return "acceptEdits" if sandbox.startswith("workspace") else "bypassPermissions"
+
+
+class CodexLogs:
+    """A position has the log's first file, a place in the log, and what must be known of what came before."""
+
+    def __init__(self, provider: str, settings: CodexProvider) -> None:
+        self._provider, self._keyed = provider, bool(settings.api_key)
+        self._home = uis.home(settings, "CODEX_HOME", "~/.codex")
+
+    def recent(self, cwd: str, most: int) -> list[ForeignSession]:
+        files = sorted(self._home.glob("sessions/*/*/*/rollout-*.jsonl"), key=uis.modified, reverse=True)
+        found: dict[str, ForeignSession] = {}
+        described = (_describe(file, cwd) for file in files[:_LOOKED_AT])
+        for session in islice(filter(None, described), most):
+            found.setdefault(session.external_id, session)
+        return list(found.values())
+
+    def start_of(self, external_id: str) -> JsonObject:
+        for folder in ("sessions/*/*/*", "archived_sessions") if re.fullmatch(r"[\w-]+", external_id) else ():
+            for log in self._home.glob(f"{folder}/rollout-*-{external_id}.jsonl"):
+                return {"path": str(log)}
+        raise NotFound(f"Codex has no session {external_id!r}.")
+
+    def read(self, position: JsonObject, after: int, *, final: bool) -> Growth:
+        log, since = Path(position["path"]), position.get("at", "")
+        if final:  # while it runs, the UI tells when the file changes
+            log = logfile.latest(log)
+        if since == logfile.end(log):
+            return Growth(position=position)
+        read = transcript.read(log, self._provider, since, after=after, final=final)
+        moved, used, mode = position | {"at": read.position, "path": str(log)}, [], None
+        with suppress(OSError):
+            for entry, following in logfile.entries(log, since) if read.position != since else ():
+                match entry:
+                    case {"type": "turn_context", "payload": dict(context)}:
+                        moved["model"], mode = context.get("model"), _mode(context)
+                    case {"payload": {"type": "thread_settings_applied", "thread_settings": dict(context)}}:
+                        mode = _mode(context)
+                    case {"payload": {"type": "token_count", "info": dict(info)} as event}:
+                        used += self._step(info, event.get("rate_limits") or {}, moved)
+                if following == read.position:
+                    break
+        limit = read.failure if read.failure and read.failure.kind == "quota" else None
+        return Growth(position=moved, messages=read.messages, used=used, limit=limit, mode=mode)
+
+    def _step(self, info: JsonObject, limits: JsonObject, position: JsonObject) -> list[Used]:
+        """A request that failed repeats the counts of the one before."""
+        total, last = (info.get("total_token_usage") or {}).get("total_tokens"), info.get("last_token_usage")
+        if total == position.get("total") or not last or not last.get("input_tokens"):
+            return []
+        position["total"] = total
+        read, output, cached, written = (
+            last.get(f"{name}_tokens") or 0
+            for name in ("input", "output", "cached_input", "cache_write_input")
+        )
+        metered = self._keyed or not (limits.get("primary") or limits.get("plan_type"))
+        return [Used(Usage(read, output, cached, cache_write_tokens=written), position.get("model"), metered)]
+
+
+def _mode(context: JsonObject) -> PermissionMode:
+    match context:
+        case {"permission_profile": {"type": "disabled"}}:
+            sandbox = "danger-full-access"
+        case {"permission_profile": {"file_system": {"entries": list(entries)}}}:
+            writes = any(isinstance(entry, dict) and entry.get("access") == "write" for entry in entries)
+            sandbox = "workspace-write" if writes else "read-only"
+        case {"sandbox_policy": {"type": str(sandbox)}}:
+            pass
+        case _:
+            sandbox = ""
+    return mode_of(context.get("approval_policy"), sandbox, context.get("collaboration_mode"))
+
+
+def _describe(log: Path, cwd: str) -> ForeignSession | None:
+    """None for a sub-agent's thread, and for one that nobody has typed in."""
+    with suppress(OSError, NotFound):
+        header = logfile.header(log)
+        if header.get("cwd") != cwd or not isinstance(header.get("source"), str):
+            return None
+        for entry, _ in logfile.entries(log):
+            match entry:
+                case {"payload": {"item": {"type": "UserMessage", "content": list(content)}}}:
+                    title = " ".join(part.get("text", "") for part in content if isinstance(part, dict))
+                case {"payload": {"type": "user_message", "message": str(title)}}:
+                    pass
+                case _:
+                    continue
+            return ForeignSession(log.stem.partition("_")[0][-36:], title, cwd, uis.modified(log))
+    return None
