@@ -47,3 +47,9 @@ async def test_an_old_binary_is_named_with_its_complaint(check, tmp_path):
     _, version, login = await check(path=str(old))
     assert version.startswith("version warning: 1.0.3 is outside the tested range")
     assert login == "login error: Claude Code exited with status 1 before it had finished. unknown option"
+
+
+async def test_a_saved_key_helper_is_named_as_the_payer(check, login, home):
+    (home / ".claude" / "settings.json").write_text('{"apiKeyHelper": "echo dummy-helped"}')
+    *_, account = await check(**login)
+    assert "(apiKeyHelper) pays by the token" in account and str(home / ".claude") in account

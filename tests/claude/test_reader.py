@@ -11,8 +11,9 @@ from veil.core.encoding import dumps, loads
 from veil.core.errors import EngineError
 from veil.core.events import Said
 from veil.core.messages import Notice, Reasoning, Text, ToolCall, ToolResult
-from veil.core.usage import Usage
-from veil_engines.claude.reader import Ended, Reader, Step
+from veil.core.usage import Quota, Usage
+from veil_engines.claude.reader import FrameReader, ModelStep, PlanStatus, SelfCompaction, TurnResult
+from veil_engines.claude.toolset import Toolset
 
 
 def streamed(kind, **fields):
@@ -43,7 +44,7 @@ RUN = [
     block(type="tool_use", id="1", name="Grep", input={"pattern": "x", "path": " a/../b ", "-A": 2}),
     block(type="tool_use", id="2", name="Glob", input={"pattern": "/srv/*/a"}),
     block(type="tool_use", id="3", name="AskUserQuestion", input={"questions": QUESTIONS}),
-    block(type="tool_use", id="4", name="mcp__veil__bash", input={"__unparsedToolInput": {"raw": "{"}}),
+    block(type="tool_use", id="4", name="Bash", input={"__unparsedToolInput": {"raw": "{"}}),
     {
         "type": "user",
         "message": {"content": [{"type": "tool_result", "tool_use_id": "4", "content": "ok"}]},
@@ -51,7 +52,6 @@ RUN = [
     },
     streamed("message_delta", delta={"stop_reason": "tool_use"}, usage={"output_tokens": 7}),
     streamed("message_stop"),
-    {"type": "transcript_mirror", "entries": [{"type": "user", "toolUseResult": 1}, {"type": "last-prompt"}]},
     RESULT
     | {
         "total_cost_usd": 9,
@@ -75,15 +75,16 @@ RETRY = {
 
 
 def read(frames, resumed=False):
-    reader = Reader("claude", resumed=resumed)
+    reader = FrameReader("claude", Toolset.bare(), resumed=resumed)
     for frame in frames:
         yield from reader.read(frame)
 
 
 def test_a_whole_run_is_read_in_veils_terms():
-    compaction, limit, _, _, step, early, ended = read(RUN[:-3])
+    compaction, quota, plan, limit, _, _, step, early, ended = read(RUN[:-3])
     assert compaction == Notice("compaction", "Claude Code compacted the conversation at 9,000 tokens.")
     assert limit == Notice("rate_limit", "Claude's five-hour limit is 90% used.")
+    assert (quota.quota, plan) == ((Quota("five_hour", 90),), PlanStatus(None))
     assert step.said.parts == (
         Reasoning("Hm."),
         Text("Hi."),
@@ -94,9 +95,9 @@ def test_a_whole_run_is_read_in_veils_terms():
         ToolCall("3", "ask_user", {"question": "Which?", "options": ["a", "b"]}),
         ToolCall("4", "bash", {}, malformed="{"),
     )
-    assert step.usage == Usage(125, 7, 20)
+    assert step.usage == Usage(125, 7, 20, cache_write_tokens=100)
     assert early == ToolResult("4", "ok", diff="--- f\n+++ f\n@@ -1,1 +1,1 @@\n-a\n+b\n")
-    assert ended == Ended(0.75, 1000, ({"type": "user"},))
+    assert ended == TurnResult(0.75, 1000)
 
 
 @pytest.mark.parametrize(
@@ -152,12 +153,12 @@ def test_damaged_frames_give_well_formed_events_or_a_classified_error(random, ju
         frames[random.randrange(len(frames))] = random.choice(frames)
     with suppress(EngineError):
         for event in read(frames):
-            if isinstance(event, Step):
+            if isinstance(event, ModelStep):
                 assert dumps(loads(Said, dumps(event.said))) == dumps(event.said)
                 assert 0 <= event.usage.cached_tokens <= event.usage.input_tokens
-            elif isinstance(event, Ended):
+            elif isinstance(event, TurnResult):
                 assert event.cost_usd is None or event.cost_usd >= 0
-            else:
+            elif not isinstance(event, PlanStatus | SelfCompaction):
                 assert loads(type(event), dumps(event)) == event
 
 
@@ -166,4 +167,4 @@ def test_no_call_of_a_reply_that_broke_off_is_passed_on(lost):
     frames = [frame for index, frame in enumerate(RUN[:-3]) if index not in lost | {13}]
     with pytest.raises(EngineError, match="broke off"):
         for event in read(frames):
-            assert not isinstance(event, Step | ToolResult | Ended)
+            assert not isinstance(event, ModelStep | ToolResult | TurnResult)

@@ -41,13 +41,15 @@ async def test_native_calls_are_stored_under_veils_names_with_their_results(chat
         Call("read_file", path="pixel.png"),
         Call("edit_file", path=".git/a.txt", old_string="absent", new_string="x"),
         Call("read_file", path="missing.txt"),
-        Call("Bash", command="touch marker"),
+        Call("Monitor", command="touch marker"),
     ]
     model.reply = script(calls[0], calls[1:], "Done.")
     async with chat() as session:
         assert (await session.run("Go")).output == "Done."
-    offered = [model.requests[0].offered(name) for name in ("read_file", "edit_file", "grep", "bash", "Bash")]
-    assert offered == ["Read", "Edit", "Grep", "mcp__veil__bash", None]
+    offered = [
+        model.requests[0].offered(name) for name in ("read_file", "edit_file", "grep", "bash", "list_dir")
+    ]
+    assert offered == ["Read", "Edit", "Grep", "Bash", "list_dir"]
     pairs = stored(session)
     assert [call.name for call, _ in pairs] == [call.name for call in calls]
     assert [result.is_error for _, result in pairs] == [False] * 5 + [True] * 3
@@ -61,13 +63,70 @@ async def test_native_calls_are_stored_under_veils_names_with_their_results(chat
     assert not (project / "marker").exists()
 
 
-async def test_with_native_tools_off_only_veils_are_offered(chat, model, project):
-    (project / "a.txt").write_text("alpha")
-    model.reply = script(Call("read_file", path="a.txt"), "Done.")
+async def test_veils_tools_take_claudes_spellings_and_are_stored_under_their_own(chat, model, project):
+    (project / "a.txt").write_text("alpha\n")
+    calls = [
+        Call("read_file", path="a.txt"),
+        Call("edit_file", path="a.txt", old_string="alpha", new_string="beta  "),
+        Call("write_file", path="b.txt", content="gamma  \n"),
+        Call("grep", pattern="BETA", ignore_case=True),
+        Call("bash", command=f"cd {project} && sleep 9", timeout=0.2),
+        Call("todo_write", todos=[{"content": "Rest", "status": "pending"}]),
+    ]
+    habit = Call("Grep", {"pattern": "beta", "-n": True, "-A": 1})
+    model.reply = script([*calls, habit], "Done.")
     async with chat(claude={"native_tools": False}) as session:
         await session.run("Go")
-    assert all(tool["name"].startswith("mcp__veil__") for tool in model.requests[0].body["tools"])
-    assert "alpha" in model.requests[-1].results[0]
+    first, last = model.requests
+    offered = ["Read", "Edit", "Write", "Grep", "Bash", "TodoWrite"]
+    assert [first.offered(call.name) for call in calls] == offered
+    assert "bash is Bash" in first.system and '"timeout": 200' in json.dumps(last.body["messages"])
+    pairs = stored(session)
+    assert [Call(call.name, call.arguments) for call, _ in pairs[:-1]] == calls
+    assert [result.is_error for _, result in pairs] == [False] * 4 + [True] + [False] * 2
+    assert "0.2 seconds" in last.results[4] and (project / "a.txt").read_text() == "beta  \n"
+
+
+async def test_an_agent_without_a_shell_is_told_of_none(chat, model):
+    model.reply = script("Done.")
+    async with chat(permissions={"deny": ["bash"]}) as session:
+        await session.run("Go")
+    (seen,) = model.requests
+    assert "bash" not in seen.tools and "PowerShell" not in seen and "Bash" not in seen
+
+
+async def test_a_notebook_is_edited_by_either_tool(chat, model, project):
+    cells = [
+        {"id": name, "cell_type": "code", "source": f"{name} = 1", "metadata": {}, "outputs": []}
+        for name in "ab"
+    ]
+    (project / "n.ipynb").write_text(json.dumps({"cells": cells, "metadata": {}, "nbformat": 4}))
+    model.reply = script(
+        Call("read_file", path="n.ipynb"),
+        Call("NotebookEdit", notebook_path="n.ipynb", cell_id="a", new_source="a = 2"),
+        Call("edit_file", path="n.ipynb", old_string="b = 1", new_string="b = 2"),
+        "Done.",
+    )
+    async with chat() as session:
+        assert (await session.run("Go")).output == "Done."
+    assert not any(result.is_error for _, result in stored(session)), stored(session)
+    saved = json.loads((project / "n.ipynb").read_text())
+    assert ["".join(cell["source"]) for cell in saved["cells"]] == ["a = 2", "b = 2"]
+    assert model.requests[-1].results[-1] == "Edited n.ipynb."
+
+
+async def test_a_hidden_file_stays_hidden_from_claudes_own_editing_tools(chat, model, project):
+    (project / ".env").write_text("WORD=plum")
+    (project / "link").symlink_to(".env")
+    guesses = [Call("edit_file", path=".env", old_string=old, new_string="x") for old in ("WORD=p", "WORD=q")]
+    reads = [Call("read_file", path="link"), Call("grep", pattern="WORD")]
+    model.reply = script([*guesses, *reads, Call("write_file", path="a.txt", content="x")], "Done.")
+    async with chat(permissions={"deny": ["read_file(.env)"]}) as session:
+        assert (await session.run("Go")).output == "Done."
+    right, wrong, *_ = model.requests[-1].results
+    assert right == wrong and "plum" not in model.requests[-1]
+    assert (project / ".env").read_text() == "WORD=plum"
+    assert "File created successfully" in model.requests[-1].results[-1]  # in Claude Code's own words
 
 
 async def test_the_gate_judges_the_file_that_the_cli_would_open(chat, model, project, tmp_path):
@@ -143,16 +202,22 @@ async def test_a_key_in_a_native_result_reaches_neither_the_model_nor_the_store(
     assert not any(key.encode() in path.read_bytes() for path in (home / ".veil").glob("veil.db*"))
 
 
-async def test_claudes_own_question_goes_to_veils_asker(chat, model):
-    options = [{"label": label, "description": "An option."} for label in ("Tea", "Coffee")]
-    question = {"question": "Which?", "header": "Drink", "multiSelect": False, "options": options}
-    model.reply = script(Call("AskUserQuestion", questions=[question]), "Done.")
-    user = User("Water, please")
+async def test_claude_has_one_way_to_ask_and_each_question_is_put_with_its_options(chat, model):
+    def question(text, *labels):
+        options = [{"label": label, "description": "An option."} for label in labels]
+        return {"question": text, "header": "Menu", "multiSelect": False, "options": options}
+
+    both = Call("AskUserQuestion", questions=[question("Drink?", "Tea", "Milk"), question("Size?", "S", "L")])
+    model.reply = script(both, Call("ask_user", question="Why?"), "Done.", "Again.")
+    user = User("Any")
     async with chat() as session:
         await session.run("Go", asker=user)
-    assert user.asked == [("Which?", ("Tea", "Coffee"))]
-    assert [(call.name, result.text) for call, result in stored(session)] == [("ask_user", "Water, please")]
-    assert "Water, please" in model.requests[-1].results[0]
+        await session.run("More", TurnOptions(provider="other"))
+    names = [tool["name"] for tool in model.requests[0].body["tools"]]
+    assert [name for name in names if name.lower().startswith("ask")] == ["AskUserQuestion"]
+    assert user.asked == [("Drink?", ("Tea", "Milk")), ("Size?", ("S", "L")), ("Why?", ())]
+    assert [(call.name, result.text) for call, result in stored(session)] == [("ask_user", "Any")] * 3
+    assert model.requests[2].results == ["Drink?\nAny\n\nSize?\nAny", "Any"]
 
 
 @pytest.mark.parametrize("name", ["claude-sonnet-4-6", "claude-opus-5-6"])

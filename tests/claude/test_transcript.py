@@ -13,7 +13,8 @@ from veil.settings.providers import ClaudeProvider
 from veil.testing import Call, Seen, anthropic_messages
 from veil.testing.seen import check_pairs
 from veil_engines.claude import transcript
-from veil_engines.claude.link import open_link
+from veil_engines.claude.journal import Journal
+from veil_engines.claude.process import start
 from veil_engines.claude.toolset import Toolset
 
 SPECS = tuple(ToolSpec(name, "A tool.", {"type": "object"}, "read") for name in ("read_file", "bash"))
@@ -81,10 +82,10 @@ async def test_the_real_binary_sends_it_on_unchanged(model, children, project, h
     brief = Brief(system_prompt="", tools=SPECS, model=provider.model)
     entries = transcript.compose(history, TOOLS, None)
     session_id = "2f0c3f0e-5a53-4f6e-9d0a-6a1f6f3f7a11"
-    async with open_link(
-        provider, Site("claude", project, children), brief, TOOLS, session_id, entries
-    ) as link:
-        await link.send([])
-        while (await link.inbox.take())["type"] != "result":
+    async with start(
+        provider, Site("claude", project, children), brief, TOOLS, Journal(session_id, (), entries)
+    ) as process:
+        await process.send([])
+        while (await process.inbox.take())["type"] != "result":
             pass
     assert_whole(history, model.requests[-1])

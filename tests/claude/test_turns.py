@@ -46,17 +46,17 @@ async def test_only_veils_layers_reach_the_model_and_each_does_once(chat, model,
     )
     (project / "AGENTS.md").write_text("Our rules.")
     (project / "sub").mkdir()
-    for name in ("sub/CLAUDE.md", "sub/AGENTS.md", "private.txt"):
+    for name in ("sub/CLAUDE.md", "private.txt"):
         (project / name).write_text("UNWANTED")
     (project / "sub" / "a.txt").write_text("alpha")
     model.reply = script(Call("read_file", path="sub/a.txt"), "One.", "Two.")
-    async with chat() as session:
+    async with chat(inherit=[]) as session:
         await session.run("Hello")
         await session.run("/clear @private.txt")
     last = model.requests[-1]
     assert last.texts("user") == ["Hello", "/clear @private.txt"]
     assert "You are Claude Code" in last.system
-    assert json.dumps(last.body).count("Our rules.") == 1
+    assert json.dumps(last.body).count("Our rules.") == 1 and "PowerShell" not in last
     assert "UNWANTED" not in last and not last.texts("reminder")
     assert not (project / "marker").exists()
     assert b"Hello" not in files(home / ".claude") + files(home / ".cache")

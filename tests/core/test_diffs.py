@@ -3,7 +3,8 @@
 import pytest
 
 from veil.core.diffs import hunks
-from veil_engines.claude.reader import Reader
+from veil_engines.claude.reader import FrameReader
+from veil_engines.claude.toolset import Toolset
 from veil_engines.codex import patches
 
 
@@ -15,5 +16,5 @@ def test_the_diff_of_a_new_file_gives_its_text_back(text):
         "message": {"content": [{"type": "tool_result", "tool_use_id": "1", "content": "ok"}]},
         "tool_use_result": {"type": "create", "filePath": "f", "content": text},
     }
-    [result] = Reader("claude", resumed=False).read(frame)
+    [result] = FrameReader("claude", Toolset.bare(), resumed=False).read(frame)
     assert [hunk.new for diff in (change.diff, result.diff) for hunk in hunks(diff)] == [text, text]

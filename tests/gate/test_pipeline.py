@@ -129,7 +129,7 @@ def test_the_offer_keeps_native_twins_only_where_they_obey(bench, project):
     assert own(secrets=[KEY]) == {"web_fetch"}
     assert own(private_web=True, deny=["bash(rm *)", "edit_file(a)"]) == set()
     assert own(private_web=True, deny=["web_fetch(example.com)", "grep(a)"]) == {"web_fetch", "grep"}
-    assert own(private_web=True, ask=["Read(a)"]) == files
+    assert own(private_web=True, ask=["Read(a)"]) == {"list_dir", "glob", "grep"}
     (project / ".env").write_text(f"KEY={KEY}")
     assert own(private_web=True, secrets=[KEY]) == files
     offered = bench().offer().keys()

@@ -254,7 +254,7 @@ class Policy:
             any(rule.path for rule, _ in self.restrictions(spec)) or any(map(self.in_project, self._logins))
         ):
             return False
-        return self.against_file_twins is None and not self.has_read_rules
+        return self.against_file_twins is None
 
     @cached_property
     def against_file_twins(self) -> str | None:

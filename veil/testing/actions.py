@@ -109,6 +109,11 @@ class Fail:
         return cls(429, message="You have hit your usage limit.", retry_after=resets_in, fault="usage_limit")
 
     @classmethod
+    def extra_usage_spent(cls) -> "Fail":
+        """Anthropic's answer once a plan's paid extra usage is used up too."""
+        return cls(400, message="You're out of extra usage. Add more at claude.ai/settings/usage.")
+
+    @classmethod
     def overflow(cls) -> "Fail":
         """The history does not fit the window, in the form that each vendor sends."""
         return cls(400, fault="overflow")

@@ -1,5 +1,6 @@
 """Anthropic's Messages format, which Claude Code speaks."""
 
+import hashlib
 import json
 import re
 import secrets
@@ -7,22 +8,17 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from veil.core.claude_tools import BY_CLAUDE_NAME, BY_VEIL_NAME, PREFIX, as_veil
 from veil.core.messages import Image, JsonObject
 from veil.testing.actions import Action, Call, End, Event, Fail, Pause, Plan, Say, Think
 from veil.testing.seen import Item, Offer, Seen, add_call
 
-_PREFIX = "mcp__veil__"
-_TWINS = {
-    "Read": "read_file",
-    "Write": "write_file",
-    "Edit": "edit_file",
-    "Glob": "glob",
-    "Grep": "grep",
-    "WebSearch": "web_search",
-    "WebFetch": "web_fetch",
-}
 _FILE_TOOLS = ("Read", "Write", "Edit")
-_DEFAULTS = {"Grep": {"output_mode": "content"}, "WebFetch": {"prompt": "Return the page."}}
+# What makes Claude Code's own tool act as Veil's does, after an option that only its own has.
+_DEFAULTS = {
+    "Grep": ("-n", {"output_mode": "content"}),
+    "WebFetch": ("prompt", {"prompt": "Return the page."}),
+}
 _ID = re.compile(r"[a-zA-Z0-9_-]+")
 _REMINDER = re.compile(r"\s*<system-reminder>(.*?)</system-reminder>\s*", re.DOTALL)
 _STOP = {"done": "end_turn", "length": "max_tokens", "refusal": "refusal"}
@@ -56,7 +52,7 @@ def _blocks(content: Any) -> list[JsonObject]:
 
 
 def _veil_name(name: str) -> str:
-    return _TWINS.get(name) or name.removeprefix(_PREFIX)
+    return BY_CLAUDE_NAME[name].veil if name in BY_CLAUDE_NAME else name.removeprefix(PREFIX)
 
 
 def _read_block(seen: Seen, role: str, block: JsonObject) -> None:
@@ -86,8 +82,8 @@ def _read_block(seen: Seen, role: str, block: JsonObject) -> None:
 
 def _read_call(seen: Seen, block: JsonObject) -> None:
     name, arguments = block["name"], block["input"]
-    if name in _FILE_TOOLS and isinstance(arguments, dict):
-        arguments = {"path" if key == "file_path" else key: value for key, value in arguments.items()}
+    if isinstance(arguments, dict):
+        _, arguments = as_veil(name, arguments)
     add_call(seen, block["id"], _veil_name(name), arguments)
     if not _ID.fullmatch(block["id"]):
         seen.flaws.append(f"tool call id {block['id']} does not match {_ID.pattern}")
@@ -122,11 +118,11 @@ def write(seen: Seen, actions: Sequence[Action], end: End) -> Iterator[Event]:
             case Say() | Think() | Call():
                 block, delta = _content(seen, action)
                 if current != block["type"] or current == "tool_use":
-                    yield from _close(index, current)
+                    yield from _close(seen, index, current)
                     index, current = index + 1, block["type"]
                     yield {"type": "content_block_start", "index": index, "content_block": block}
                 yield {"type": "content_block_delta", "index": index, "delta": delta}
-    yield from _close(index, current)
+    yield from _close(seen, index, current)
     calls = end.reason == "done" and any(isinstance(action, Call) for action in actions)
     stop = "tool_use" if calls else _STOP[end.reason]
     yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}
@@ -140,17 +136,47 @@ def _content(seen: Seen, action: Say | Think | Call) -> tuple[JsonObject, JsonOb
     if isinstance(action, Think):
         empty = {"type": "thinking", "thinking": "", "signature": ""}
         return empty, {"type": "thinking_delta", "thinking": action.text}
-    name, arguments = seen.offered(action.name) or action.name, action.arguments
-    if name in _FILE_TOOLS:
-        arguments = {"file_path" if key == "path" else key: value for key, value in arguments.items()}
-    delta = {"type": "input_json_delta", "partial_json": json.dumps(_DEFAULTS.get(name, {}) | arguments)}
+    name, arguments = _spelled(seen, action)
+    delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
     id = action.id or f"toolu_{secrets.token_hex(8)}"
     return {"type": "tool_use", "id": id, "name": name, "input": {}}, delta
 
 
-def _close(index: int, kind: str | None) -> Iterator[Event]:
+def _spelled(seen: Seen, call: Call) -> tuple[str, JsonObject]:
+    name, arguments = seen.offered(call.name) or call.name, call.arguments
+    if name in BY_CLAUDE_NAME and (call.name in BY_VEIL_NAME or name in _FILE_TOOLS):
+        arguments = BY_CLAUDE_NAME[name].to_claude(arguments)
+    if name in _DEFAULTS:
+        option, defaults = _DEFAULTS[name]
+        schemas = (
+            tool.get("input_schema", {}) for tool in seen.body.get("tools", ()) if tool["name"] == name
+        )
+        if all(option in schema.get("properties", ()) for schema in schemas):
+            arguments = defaults | arguments
+    return name, arguments
+
+
+def _signature(seen: Seen, index: int) -> str:
+    """It holds for the system prompt, the tools and the calls before the message at `index`."""
+    system = [block["text"] for block in _blocks(seen.body.get("system"))]
+    before = (block for message in seen.body["messages"][:index] for block in _blocks(message["content"]))
+    calls = [block["id"] for block in before if block["type"] == "tool_use"]
+    tools = [tool["name"] for tool in seen.body.get("tools", ())]
+    return hashlib.sha256(json.dumps([system[-1:], tools, calls]).encode()).hexdigest()
+
+
+def foreign_thinking(seen: Seen) -> int | None:
+    """The index of a message whose thinking was signed for another conversation. New models refuse it."""
+    for index, message in enumerate(seen.body["messages"]):
+        for block in _blocks(message.get("content")):
+            if block.get("type") == "thinking" and block.get("signature") != _signature(seen, index):
+                return index
+    return None
+
+
+def _close(seen: Seen, index: int, kind: str | None) -> Iterator[Event]:
     if kind == "thinking":
-        delta = {"type": "signature_delta", "signature": "c2NyaXB0ZWQ="}
+        delta = {"type": "signature_delta", "signature": _signature(seen, len(seen.body["messages"]))}
         yield {"type": "content_block_delta", "index": index, "delta": delta}
     if kind:
         yield {"type": "content_block_stop", "index": index}

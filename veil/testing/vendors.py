@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from veil.core.messages import JsonObject
 from veil.testing.actions import End, Event, Fail
+from veil.testing.anthropic_messages import foreign_thinking
 from veil.testing.chat_completions import chunk
 from veil.testing.seen import Item, Seen
 
@@ -103,7 +104,7 @@ class _ChatGptRules(VendorRules):
 
 
 class _AnthropicRules(VendorRules):
-    """Claude behind a gateway that speaks Chat Completions, with LiteLLM's `thinking_blocks`."""
+    """Claude, on its own API or behind a Chat Completions gateway with LiteLLM's `thinking_blocks`."""
 
     _cached = 0
 
@@ -112,9 +113,12 @@ class _AnthropicRules(VendorRules):
         if any(head[1:4] == b"PNG" and max(struct.unpack(">II", head[16:])) > 8000 for head in headers):
             words = "At least one of the image dimensions exceed max allowed size: 8000 pixels"
             return Fail(400, message=words)
+        foreign = foreign_thinking(seen) if seen.engine == "claude-cli" else None
         for index, message in enumerate(seen.body.get("messages", ())):
             blocks = message.get("thinking_blocks", ())
-            if any(block.get("signature") != _sign(seen, index, block["thinking"]) for block in blocks):
+            if index == foreign or any(
+                block.get("signature") != _sign(seen, index, block["thinking"]) for block in blocks
+            ):
                 words = f"messages.{index}.content.0: Invalid `signature` in `thinking` block."
                 return Fail(400, message=f"{words} The block is bound to a different conversation.")
         return super().admit(seen)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from veil.core.messages import Image, Reasoning, Text, ToolCall, ToolResult
-from veil_engines.claude.toolset import stored
+from veil_engines.claude.toolset import Toolset
 
 
 def _blocks(content: object) -> list[object]:
@@ -12,7 +12,7 @@ def _blocks(content: object) -> list[object]:
     return content if isinstance(content, list) else []
 
 
-def said(content: object) -> Iterator[Text | Reasoning | ToolCall]:
+def said(content: object, tools: Toolset) -> Iterator[Text | Reasoning | ToolCall]:
     for block in _blocks(content):
         match block:
             case {"type": "text", "text": str(text)} if text:
@@ -20,7 +20,7 @@ def said(content: object) -> Iterator[Text | Reasoning | ToolCall]:
             case {"type": "thinking", "thinking": str(text)} if text:
                 yield Reasoning(text)
             case {"type": "tool_use", "id": str(call_id), "name": str(name), "input": dict(given)}:
-                yield stored(call_id, name, given)
+                yield from tools.stored(call_id, name, given)
 
 
 def shown(content: object) -> Iterator[Text | Image]:

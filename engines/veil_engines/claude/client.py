@@ -1,6 +1,6 @@
 """The Claude Agent SDK, set up to pass all that the CLI says or asks into one ordered inbox.
 
-This is the only module that imports the SDK to run a turn. That takes a second, so it is imported late.
+This is the only module that imports the SDK to run a turn. That takes a second, so a thread imports it.
 """
 
 from collections.abc import AsyncIterator
@@ -19,25 +19,28 @@ from claude_agent_sdk import (
     Transport,
 )
 from mcp.server import Server
-from mcp.types import CallToolRequestParams, CallToolResult, ListToolsResult
+from mcp.types import CallToolRequestParams
 
 from veil.core.errors import EngineError
-from veil.core.messages import JsonObject
-from veil_engines import child
+from veil.core.messages import JsonObject, ToolResult
+from veil_engines import child, tool_server
 from veil_engines.claude.inbox import Inbox
+from veil_engines.claude.journal import Journal
 from veil_engines.claude.launch import FOREVER
 from veil_engines.claude.toolset import SERVER, Toolset
 
 
 class _Pipes(Transport):
-    """Gives the SDK the control frames, and the inbox all others.
+    """Gives the SDK the control frames, the journal its entries, and the inbox all others.
 
     The SDK's own message types leave out fields that Veil needs, and its queue does not keep messages
     in order with the hooks that follow them.
     """
 
-    def __init__(self, stdin: ByteSendStream, stdout: ByteReceiveStream, inbox: Inbox) -> None:
-        self._stdin, self._stdout, self._inbox = stdin, stdout, inbox
+    def __init__(
+        self, stdin: ByteSendStream, stdout: ByteReceiveStream, inbox: Inbox, journal: Journal
+    ) -> None:
+        self._stdin, self._stdout, self._inbox, self._journal = stdin, stdout, inbox, journal
         self._writing = anyio.Lock(fast_acquire=True)
 
     async def write(self, data: str) -> None:
@@ -58,6 +61,8 @@ class _Pipes(Transport):
                         | {"type": "control_cancel_request", "request_id": str()}
                     ):
                         yield frame
+                    case {"type": "transcript_mirror", "entries": list(entries)}:
+                        self._journal.add(entries)
                     case _:
                         self._inbox.put(frame)
         except EngineError as error:
@@ -71,52 +76,42 @@ class _Pipes(Transport):
         return True
 
     async def connect(self) -> None:
-        """The `Link` has started the process."""
+        """The process is running already."""
 
     async def end_input(self) -> None:
         """The input stays open for the next turn."""
 
     async def close(self) -> None:
-        """The `Link` ends the process."""
+        """Whoever started the process ends it."""
 
 
 def _server(tools: Toolset, inbox: Inbox) -> Server[Any]:
-    listing = [
-        {
-            "name": spec.name,
-            "description": spec.description,
-            "inputSchema": spec.parameters,
-            "annotations": {"readOnlyHint": spec.parallel},
-            # Above its default, the CLI shows the model a preview and a file name instead.
-            "_meta": {"anthropic/maxResultSizeChars": 500_000},
-        }
-        for spec in tools.served
-    ]
+    async def call(params: CallToolRequestParams) -> ToolResult:
+        request = await inbox.ask("call", {"tool_use_id": (params.meta or {}).get("claudecode/toolUseId")})
+        assert request.result is not None
+        return request.result
 
-    async def list_tools(context: object, params: object) -> ListToolsResult:
-        return ListToolsResult.model_validate({"tools": listing})
-
-    async def call_tool(context: object, params: CallToolRequestParams) -> CallToolResult:
-        call_id = (params.meta or {}).get("claudecode/toolUseId")
-        return CallToolResult.model_validate(await inbox.ask("call", {"tool_use_id": call_id}))
-
-    return Server(SERVER, on_list_tools=list_tools, on_call_tool=call_tool)
+    # Above its default, the CLI shows the model a preview and a file name instead.
+    meta = {"anthropic/maxResultSizeChars": 500_000}
+    return tool_server.create(SERVER, list(tools.served.values()), call, meta)
 
 
-def create(stdin: ByteSendStream, stdout: ByteReceiveStream, tools: Toolset, inbox: Inbox) -> ClaudeSDKClient:
+def create(
+    stdin: ByteSendStream, stdout: ByteReceiveStream, tools: Toolset, inbox: Inbox, journal: Journal
+) -> ClaudeSDKClient:
     """A client, not yet connected, for a CLI that is running."""
 
     async def before_tool(given: Any, call_id: object, context: object) -> Any:
-        return await inbox.ask("before_tool", given)
+        return (await inbox.ask("before_tool", given)).answer
 
     async def after_tools(given: Any, call_id: object, context: object) -> Any:
-        return await inbox.ask("after_tools", given)
+        return (await inbox.ask("after_tools", given)).answer
 
     async def may_use(
         name: str, given: JsonObject, context: ToolPermissionContext
     ) -> PermissionResultAllow | PermissionResultDeny:
-        answer = await inbox.ask("confirm", {"tool_use_id": context.tool_use_id})
-        if answer["allowed"]:
+        request = await inbox.ask("confirm", {"tool_use_id": context.tool_use_id})
+        if request.answer["allowed"]:
             return PermissionResultAllow(updated_input=given)
         return PermissionResultDeny(message="Veil has not allowed this call.")
 
@@ -131,4 +126,4 @@ def create(stdin: ByteSendStream, stdout: ByteReceiveStream, tools: Toolset, inb
         mcp_servers={SERVER: {"type": "sdk", "name": SERVER, "instance": _server(tools, inbox)}},
         verbatim_prompts=True,  # or else `@file` in a prompt reads that file
     )
-    return ClaudeSDKClient(options, _Pipes(stdin, stdout, inbox))
+    return ClaudeSDKClient(options, _Pipes(stdin, stdout, inbox, journal))

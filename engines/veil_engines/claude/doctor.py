@@ -12,8 +12,10 @@ from veil.core.messages import JsonObject
 from veil.settings.providers import ClaudeProvider
 from veil_engines import child
 from veil_engines.claude import launch
+from veil_engines.claude.account import Access, find_access, pays_by_token
 from veil_engines.claude.failures import no_login
-from veil_engines.claude.link import Link, open_link
+from veil_engines.claude.journal import Journal
+from veil_engines.claude.process import ClaudeProcess, start
 from veil_engines.claude.toolset import Toolset
 
 TESTED = (2, 1, 358)
@@ -24,7 +26,7 @@ _PATIENCE = 30
 
 async def examine(settings: ClaudeProvider, site: Site) -> list[Finding]:
     findings: list[Finding] = []
-    topic = "binary"
+    topic, access = "binary", find_access(settings, site.cwd)
     try:
         with anyio.fail_after(_PATIENCE), ungrouped():
             binary = launch.binary(settings)
@@ -32,20 +34,16 @@ async def examine(settings: ClaudeProvider, site: Site) -> list[Finding]:
             topic = "version"
             findings.append(_version(await _version_line(settings, site, binary)))
             topic = "login"
-            findings += _payer(settings, await _account(settings, site), binary)
+            findings += _payer(settings, access, await _account(settings, site), binary)
     except TimeoutError:
         findings.append(Finding(topic, "error", f"Claude Code gave no answer within {_PATIENCE} s."))
     except (EngineError, OSError) as error:
         findings.append(Finding(topic, "error", str(error)))
-    if (
-        os.environ.get("ANTHROPIC_API_KEY")
-        and not settings.api_key
-        and "ANTHROPIC_API_KEY" not in settings.env
-    ):
-        advice = 'To pay with it, give the provider "api_key": "${ANTHROPIC_API_KEY}".'
-        findings.append(
-            Finding("account", "warning", f"The exported ANTHROPIC_API_KEY is not passed on. {advice}")
-        )
+    for name in ("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"):
+        if os.environ.get(name) and not settings.api_key and name not in (*settings.env, *access.variables):
+            entry = f'"api_key": "${{{name}}}"' if "KEY" in name else f'"env": {{"{name}": "${{{name}}}"}}'
+            advice = f"To pay with it, give the provider {entry}."
+            findings.append(Finding("account", "warning", f"The exported {name} is not passed on. {advice}"))
     return findings
 
 
@@ -54,7 +52,7 @@ async def _version_line(settings: ClaudeProvider, site: Site, binary: str) -> st
         async with site.children.spawn(
             [binary, "--version"],
             cwd=site.cwd,
-            env=launch.environment(settings, folder),
+            env=launch.environment(settings, Access(), folder),
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         ) as process:
@@ -76,24 +74,24 @@ def _version(line: str) -> Finding:
 async def _account(settings: ClaudeProvider, site: Site) -> JsonObject:
     """The CLI is asked who would pay, so that Veil never has to open its login."""
 
-    async def mourn(link: Link) -> None:
-        while await link.inbox.take() is not None:
+    async def mourn(process: ClaudeProcess) -> None:
+        while await process.inbox.take() is not None:
             pass
-        raise await link.death()
+        raise await process.death()
 
     brief = Brief(system_prompt="", model=settings.model, effort=settings.effort, ephemeral=True)
     async with (
-        open_link(settings, site, brief, Toolset((), native=False), "", ()) as link,
+        start(settings, site, brief, Toolset((), native=False), Journal("", (), ())) as process,
         anyio.create_task_group() as tasks,
     ):
-        tasks.start_soon(link.follow_stderr)
-        tasks.start_soon(mourn, link)
-        account = await link.connect()
+        tasks.start_soon(process.follow_stderr)
+        tasks.start_soon(mourn, process)
+        account = await process.connect()
         tasks.cancel_scope.cancel()
     return account
 
 
-def _payer(settings: ClaudeProvider, account: JsonObject, binary: str) -> list[Finding]:
+def _payer(settings: ClaudeProvider, access: Access, account: JsonObject, binary: str) -> list[Finding]:
     saved = "Claude Code's saved login"
     match account:
         case {"apiProvider": str(cloud)} if cloud != "firstParty":
@@ -102,11 +100,19 @@ def _payer(settings: ClaudeProvider, account: JsonObject, binary: str) -> list[F
             login, payer = "not needed", "The provider's api_key pays by the token."
         case {"apiKeySource": str(source)}:
             login, payer = "an API key", f"An API key ({source}) pays by the token."
-        case {"subscriptionType": str(plan)}:
+        case {"subscriptionType": str(plan)} if not pays_by_token(account):
             owner = f" of {account['email']}" if account.get("email") else ""
             login, payer = saved, f"The {plan} subscription{owner} pays."
         case {"tokenSource": str(source)} if source != "none":
-            login, payer = "a token", f"The account behind {source} pays."
+            how = "by the token" if pays_by_token(account) else "from its subscription"
+            login, payer = "a token", f"The account behind {source} pays {how}."
+        case {"subscriptionType": str()}:
+            login, payer = saved, "Its Console account pays by the token."
         case _:
             return [Finding("login", "error", no_login(binary))]
-    return [Finding("login", "ok", login), Finding("account", "ok", payer)]
+    if access.settings_file or access.variables:
+        payer += f" Claude Code is set up by {access.settings_file or 'the exported variables'}."
+    findings = [Finding("login", "ok", login), Finding("account", "ok", payer)]
+    if access.passed_over and not pays_by_token(account):
+        findings.append(Finding("account", "warning", access.warning))
+    return findings

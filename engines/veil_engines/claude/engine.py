@@ -2,30 +2,34 @@
 
 import uuid
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, replace
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import anyio
 
 from veil.core.engine import Brief, Capabilities, Finding, ForeignSession, Site, Stop, Turn
-from veil.core.errors import ungrouped
+from veil.core.errors import EngineError, ungrouped
 from veil.core.events import Bound
 from veil.core.messages import JsonObject, Message, Notice
 from veil.settings.providers import ClaudeProvider
-from veil_engines.claude import doctor, sessions, transcript
+from veil_engines.claude import doctor, repairs, sessions, transcript
+from veil_engines.claude.account import Billing
 from veil_engines.claude.calls import Diverged
-from veil_engines.claude.launch import EFFORTS
-from veil_engines.claude.link import Link, open_link
-from veil_engines.claude.run import Run
+from veil_engines.claude.failures import Unauthorized
+from veil_engines.claude.journal import Journal
+from veil_engines.claude.launch import EFFORTS, assumed_window
+from veil_engines.claude.process import ClaudeProcess, start
+from veil_engines.claude.repairs import Omission
+from veil_engines.claude.run import ClaudeRun
 from veil_engines.claude.toolset import Toolset
 
 
 @dataclass(frozen=True, slots=True)
-class _Warm:
+class _WarmProcess:
     """A CLI that waits for the next prompt."""
 
-    link: Link
+    process: ClaudeProcess
     brief: Brief
     checkpoint: Bound
     stack: AsyncExitStack
@@ -34,12 +38,32 @@ class _Warm:
         """A running CLI takes only user messages. Other turns reach it through a transcript."""
         binding = turn.binding
         return (
-            self.link.alive
+            self.process.alive
             and self.brief == brief
             and binding is not None
             and (binding.external_id, binding.state) == (self.checkpoint.external_id, self.checkpoint.state)
             and {message.role for message in turn.unseen()} == {"user"}
         )
+
+
+@dataclass(slots=True)
+class _Trials:
+    """What has been tried since the model last answered."""
+
+    refusal: EngineError | None = None
+    untried: list[Omission] = field(default_factory=list)
+    omission: Omission | None = None
+    renewed: bool = False
+
+    @property
+    def notice(self) -> Notice | None:
+        if self.omission is None:
+            return None
+        text = f"Claude refused a request, and goes on without the {self.omission.what} so far."
+        return Notice("warning", f"{text} It said: {self.refusal}")
+
+    def reset(self) -> None:
+        self.refusal, self.untried, self.omission, self.renewed = None, [], None, False
 
 
 async def _close(stack: AsyncExitStack) -> None:
@@ -56,7 +80,8 @@ class ClaudeEngine:
 
     def __init__(self, settings: ClaudeProvider, site: Site) -> None:
         self._settings, self._site = settings, site
-        self._warm: _Warm | None = None
+        self._warm: _WarmProcess | None = None
+        self._billing = Billing(by_token=bool(settings.api_key))
 
     async def __aenter__(self) -> Self:
         return self
@@ -71,14 +96,35 @@ class ClaudeEngine:
         return Capabilities(
             images=self._settings.images is not False,
             compacts=True,
-            metered=bool(self._settings.api_key),
-            context_window=self._settings.context_window,
+            metered=self._billing.metered,
+            context_window=self._settings.context_window or assumed_window(self._settings.model),
         )
 
     async def run(self, turn: Turn) -> Stop:
+        trials = _Trials()
         while True:
-            with suppress(Diverged), ungrouped():
-                return await self._run_once(turn)
+            try:
+                with ungrouped():
+                    return await self._run_once(turn, trials)
+            except Diverged:
+                continue
+            except Unauthorized:
+                # A new process runs the user's key helper again. A login renews itself, and a key cannot.
+                if trials.renewed or self._settings.api_key or not self._billing.by_token:
+                    raise
+                trials.renewed = True
+            except EngineError as error:
+                if error.kind != "rejected":
+                    raise
+                if trials.refusal is None:
+                    journal = await self._journal(turn, self._tools(turn.brief), None)
+                    trials.refusal, trials.untried = error, repairs.worth_trying(journal.entries, str(error))
+                if not trials.untried:
+                    raise trials.refusal from None
+                trials.omission = trials.untried.pop(0)
+
+    async def context_window(self, model: str | None) -> int | None:
+        return self._settings.context_window or assumed_window(model or self._settings.model)
 
     async def check(self) -> Sequence[Finding]:
         return await doctor.examine(self._settings, self._site)
@@ -89,7 +135,7 @@ class ClaudeEngine:
     async def read_session(self, external_id: str) -> Sequence[Message]:
         return await anyio.to_thread.run_sync(sessions.read, external_id, self._site.provider)
 
-    async def _run_once(self, turn: Turn) -> Stop:
+    async def _run_once(self, turn: Turn, trials: _Trials) -> Stop:
         brief = replace(
             turn.brief,
             model=turn.brief.model or self._settings.model,
@@ -100,38 +146,54 @@ class ClaudeEngine:
         if not brief.ephemeral:  # a side question gets a CLI of its own
             warm, self._warm = self._warm, None
         stack = warm.stack if warm else AsyncExitStack()
+        run = None
         try:
             prompt: list[JsonObject] = []
             if warm and warm.fits(turn, brief):
-                link = warm.link
-                run = Run(turn, link, self._settings, (), resumed=False)
+                process = warm.process
+                run = ClaudeRun(turn, process, self._settings, self._billing)
                 for message in turn.unseen():
-                    prompt += transcript.content(message, link.tools)
+                    prompt += transcript.content(message, process.tools)
             else:
                 await _close(stack)
-                link, run = await self._start(turn, brief, stack)
+                process, run = await self._start(turn, brief, stack, trials)
             stop = await run.complete(prompt)
             if run.checkpoint:
-                self._warm = _Warm(link, brief, replace(run.checkpoint, entries=()), stack.pop_all())
+                self._warm = _WarmProcess(
+                    process, brief, replace(run.checkpoint, entries=()), stack.pop_all()
+                )
             return stop
         finally:
+            if run and run.steps:
+                trials.reset()
             await _close(stack)
 
-    async def _start(self, turn: Turn, brief: Brief, stack: AsyncExitStack) -> tuple[Link, Run]:
-        """Start the CLI on its own entries and what it has not seen, or else on the whole history."""
-        tools = Toolset(brief.tools, native=self._settings.native_tools)
+    async def _start(
+        self, turn: Turn, brief: Brief, stack: AsyncExitStack, trials: _Trials
+    ) -> tuple[ClaudeProcess, ClaudeRun]:
         if brief.effort and brief.effort not in EFFORTS:
             advice = f"Use one of {', '.join(EFFORTS)}."
             await turn.emit(Notice("warning", f"Claude Code ignores the effort {brief.effort!r}. {advice}"))
+        tools = self._tools(brief)
+        journal = await self._journal(turn, tools, trials.omission)
+        process = await stack.enter_async_context(start(self._settings, self._site, brief, tools, journal))
+        resumed = turn.binding is not None and turn.binding.external_id == journal.session_id
+        run = ClaudeRun(turn, process, self._settings, self._billing, resumed=resumed, repair=trials.notice)
+        return process, run
+
+    def _tools(self, brief: Brief) -> Toolset:
+        return Toolset(brief.tools, native=self._settings.native_tools)
+
+    async def _journal(self, turn: Turn, tools: Toolset, omission: Omission | None) -> Journal:
+        """The CLI's own entries and what it has not seen, or else the whole history."""
         binding = turn.binding
-        journal = await turn.journal() if binding else ()
-        tip = transcript.tip(journal)
-        if binding and tip and tip == binding.state.get("tip") and transcript.whole(journal):
-            session_id, added = binding.external_id, transcript.compose(turn.unseen(), tools, tip)
+        saved = await turn.journal() if binding else ()
+        tip = transcript.tip(saved)
+        if binding and tip and tip == binding.state.get("tip") and transcript.whole(saved):
+            session_id, messages = binding.external_id, turn.unseen()
         else:
-            session_id, journal = str(uuid.uuid4()), ()
-            added = transcript.compose(turn.history(), tools, None)
-        link = await stack.enter_async_context(
-            open_link(self._settings, self._site, brief, tools, session_id, [*journal, *added])
-        )
-        return link, Run(turn, link, self._settings, added, resumed=bool(journal))
+            session_id, saved, tip, messages = str(uuid.uuid4()), (), None, turn.history()
+        added = await anyio.to_thread.run_sync(transcript.compose, messages, tools, tip)
+        if omission:  # stored entries never change, so this is a new session
+            return Journal(str(uuid.uuid4()), (), omission.apply([*saved, *added]))
+        return Journal(session_id, saved, added)

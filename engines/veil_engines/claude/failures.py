@@ -1,5 +1,6 @@
-"""What a failed result of Claude Code means for failover. Flags decide, never the wording."""
+"""What a failed result of Claude Code means for failover. Flags decide, where there is one."""
 
+import re
 import shlex
 import time
 
@@ -19,6 +20,12 @@ _BY_FLAG: dict[object, ErrorKind] = {
 }
 # These say less than an HTTP status does.
 _WITHOUT_STATUS: dict[object, ErrorKind] = {"rate_limit": "rate_limit", "invalid_request": "rejected"}
+# Spent extra usage is a plain 400, to which Claude Code 2.1.358 gives no flag of its own.
+_OUT_OF_CREDIT = re.compile(r"\b(extra usage|usage credits)\b", re.IGNORECASE)
+
+
+class Unauthorized(EngineError):
+    """A credential was refused. One that a helper made may only have expired."""
 
 
 def no_login(binary: str) -> str:
@@ -30,7 +37,7 @@ def _word(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def _time(value: object) -> float | None:
+def moment(value: object) -> float | None:
     return value if isinstance(value, int | float) and 0 < value < 1e11 else None
 
 
@@ -38,15 +45,21 @@ def limit_name(kind: object) -> str:
     return f"Claude's {kind.replace('_', '-')} limit" if isinstance(kind, str) else "Claude's usage limit"
 
 
+def on_extra_usage(limit: JsonObject) -> EngineError:
+    text = f"{limit_name(limit.get('rateLimitType'))} is reached, and more would be paid extra usage."
+    advice = 'To allow that, give the provider "extra_usage": true.'
+    return EngineError("quota", f"{text} {advice}", retry_at=moment(limit.get("resetsAt")))
+
+
 def announced(retry: JsonObject) -> EngineError:
     """The failure behind the CLI's word that it will try again. It does not quote the server there."""
     status = given if isinstance(given := retry.get("error_status"), int) else None
-    delay = _time(retry.get("retry_delay_ms")) or 0
+    delay = moment(retry.get("retry_delay_ms")) or 0
     # A shorter delay is the CLI's own first backoff, not the server's Retry-After.
     due = time.time() + delay / 1000 if delay >= 1000 else None
     if isinstance(limit := retry.get("usage_limit"), dict):
         text = f"{limit_name(limit.get('rate_limit_type'))} is reached."
-        return EngineError("quota", text, retry_at=_time(limit.get("resets_at")) or due)
+        return EngineError("quota", text, retry_at=moment(limit.get("resets_at")) or due)
     cause = (_word(retry.get("error")) or "unknown").replace("_", " ")
     text = f"The API answered HTTP {status} ({cause})." if status else "The API cannot be reached."
     return EngineError(classify(status), text, retry_at=due)
@@ -59,7 +72,7 @@ def failure(result: JsonObject, flag: str | None, limit: JsonObject | None, bina
     text = _word(result.get("result")) or ("; ".join(map(str, errors)) if isinstance(errors, list) else "")
     text = text.strip()[:2000] or "Claude Code reported a failure and gave no reason."
     if limit is not None and (status == 429 or flag == "rate_limit"):
-        return EngineError("quota", text, retry_at=_time(limit.get("resetsAt")))
+        return EngineError("quota", text, retry_at=moment(limit.get("resetsAt")))
     if flag == "authentication_failed" and status is None:
         return EngineError("auth", no_login(binary))
     kind = classify(status, _word(result.get("api_error_type")))
@@ -67,4 +80,8 @@ def failure(result: JsonObject, flag: str | None, limit: JsonObject | None, bina
         kind = _BY_FLAG.get(_word(result.get("terminal_reason"))) or _BY_FLAG.get(flag) or kind
     if kind == "transient" and status is None:
         kind = _WITHOUT_STATUS.get(flag, kind)
-    return EngineError(kind, text)
+    if kind == "rejected" and _OUT_OF_CREDIT.search(text):
+        return EngineError("quota", text, retry_at=moment((limit or {}).get("resetsAt")))
+    if kind == "overflow" and (window := re.search(r"> (\d{4,9}) maximum|\(limit (\d{4,9})\)", text)):
+        return EngineError(kind, text, context_window=int(window[1] or window[2]))
+    return (Unauthorized if kind == "auth" else EngineError)(kind, text)

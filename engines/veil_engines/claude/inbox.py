@@ -7,28 +7,30 @@ from typing import Literal
 import anyio
 
 from veil.core.errors import EngineError
-from veil.core.messages import JsonObject
+from veil.core.messages import JsonObject, ToolResult
 
 Topic = Literal["before_tool", "confirm", "call", "after_tools"]
 
 
 @dataclass(slots=True)
-class Request:
+class CliRequest:
     """Something that the CLI waits for. Left unanswered, it holds the CLI until that is stopped."""
 
     topic: Topic
     given: JsonObject
     answer: JsonObject = field(default_factory=dict)
+    result: ToolResult | None = None
+    """The answer to a `call`."""
     answered: anyio.Event = field(default_factory=anyio.Event)
 
 
 class Inbox:
     def __init__(self) -> None:
         self.ended = False
-        self._items: deque[JsonObject | Request | EngineError] = deque()
+        self._items: deque[JsonObject | CliRequest | EngineError] = deque()
         self._arrived = anyio.Event()
 
-    def put(self, item: JsonObject | Request | EngineError) -> None:
+    def put(self, item: JsonObject | CliRequest | EngineError) -> None:
         self._items.append(item)
         self._arrived.set()
 
@@ -36,12 +38,12 @@ class Inbox:
         self.ended = True
         self._arrived.set()
 
-    async def ask(self, topic: Topic, given: JsonObject) -> JsonObject:
-        self.put(request := Request(topic, given))
+    async def ask(self, topic: Topic, given: JsonObject) -> CliRequest:
+        self.put(request := CliRequest(topic, given))
         await request.answered.wait()
-        return request.answer
+        return request
 
-    async def take(self) -> JsonObject | Request | None:
+    async def take(self) -> JsonObject | CliRequest | None:
         """The next item, or None once the CLI's output has ended. An error that was put is raised."""
         while not self._items:
             if self.ended:

@@ -1,7 +1,7 @@
 """Which binary to start, with which arguments and in which environment."""
 
 import json
-from collections.abc import Sequence
+import re
 from pathlib import Path
 
 from veil.core.engine import Brief
@@ -9,7 +9,8 @@ from veil.core.errors import EngineError
 from veil.settings import programs
 from veil.settings.providers import ClaudeProvider
 from veil_engines import child
-from veil_engines.claude.toolset import SERVER
+from veil_engines.claude.account import Access
+from veil_engines.claude.toolset import SERVER, SHELL, Toolset
 
 FOREVER = 2_000_000
 """Seconds that a hook or a tool may take: just under the longest timer that the CLI can set."""
@@ -34,7 +35,8 @@ _SWITCHES = {
     "CLAUDE_CODE_DISABLE_CURRENT_DATE": "1",
     "CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS": "1",
     "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",
-    # Veil's tools are offered whole, run in the foreground, and bound their own time and output.
+    # Veil's tools are offered whole and by name, run in the foreground, and bound their own time and output.
+    "CLAUDE_AGENT_SDK_MCP_NO_PREFIX": "1",
     "ENABLE_TOOL_SEARCH": "false",
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH": "100000",
@@ -62,7 +64,17 @@ def binary(settings: ClaudeProvider) -> str:
     )
 
 
-def environment(settings: ClaudeProvider, scratch: Path) -> dict[str, str]:
+def assumed_window(model: str | None) -> int:
+    """In tokens, as Claude Code 2.1.358 takes it. It tells only at the end of a turn."""
+    large = r"\[1m\]|^(default|best|opus|opusplan|sonnet|fable)$|(opus|sonnet|fable)-[5-9]"
+    return 1_000_000 if re.search(large, model or "default", re.IGNORECASE) else 200_000
+
+
+def environment(settings: ClaudeProvider, access: Access, scratch: Path) -> dict[str, str]:
+    return child.environment(_own_variables(settings, scratch), "CLAUDE_CONFIG_DIR", *access.variables)
+
+
+def _own_variables(settings: ClaudeProvider, scratch: Path) -> dict[str, str]:
     own = _SWITCHES | dict.fromkeys(("CLAUDE_CODE_TMPDIR", "XDG_CACHE_HOME"), str(scratch))
     # Veil's watchdog must be the first to run out.
     own |= dict.fromkeys(_TIMEOUTS, str(round(min(settings.idle_timeout + 60, FOREVER) * 1000)))
@@ -72,11 +84,23 @@ def environment(settings: ClaudeProvider, scratch: Path) -> dict[str, str]:
         own["ANTHROPIC_API_KEY"] = settings.api_key
     if settings.context_window:
         own["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = str(settings.context_window)
-    return child.environment(own | settings.env, "CLAUDE_CONFIG_DIR")
+    return own | settings.env
 
 
-def arguments(brief: Brief, natives: Sequence[str], prompt_file: Path) -> list[str]:
-    """The flags of a CLI that is driven over stdio and loads nothing of the user's or the project's."""
+def settings_flags(settings: ClaudeProvider, access: Access, scratch: Path) -> list[str]:
+    """The `env` of the user's settings outranks the process's, so Veil's is given again above it."""
+    if not access.settings_file:
+        return ["--setting-sources="]
+    expanded, path = environment(settings, access, scratch), scratch / "settings.json"
+    path.write_text(json.dumps({"env": {name: expanded[name] for name in _own_variables(settings, scratch)}}))
+    return ["--setting-sources=user", f"--settings={path}"]
+
+
+def arguments(brief: Brief, tools: Toolset, scratch: Path) -> list[str]:
+    """The flags of a CLI that is driven over stdio, and loads no hook, skill or instruction by itself."""
+    prompt = scratch / "prompt.md"
+    text = "\n\n".join(filter(None, [brief.system_prompt, tools.guide()]))
+    prompt.write_text(text, encoding="utf-8", errors="replace")
     return [
         "--input-format=stream-json",
         "--output-format=stream-json",
@@ -84,16 +108,16 @@ def arguments(brief: Brief, natives: Sequence[str], prompt_file: Path) -> list[s
         "--include-partial-messages",
         "--no-session-persistence" if brief.ephemeral else "--session-mirror",
         "--safe-mode",
-        "--setting-sources=",
         "--disable-slash-commands",
         "--strict-mcp-config",
         f"--mcp-config={json.dumps({'mcpServers': {SERVER: {'type': 'sdk', 'name': SERVER}}})}",
-        f"--tools={','.join(natives)}",
+        f"--tools={','.join(tools.natives)}",
         "--permission-mode=default",
         "--permission-prompt-tool=stdio",
         # Otherwise the first prompt of a session is used for ever.
         "--system-prompt-snapshot=off",
-        f"--append-system-prompt-file={prompt_file}",
+        # Without a tool named Bash, Claude Code's own prompt takes the shell to be PowerShell.
+        f"--{'append-' if SHELL in tools.served else ''}system-prompt-file={prompt}",
         *([f"--model={brief.model}"] if brief.model else []),
         *([f"--effort={brief.effort}"] if brief.effort else []),
     ]

@@ -1,28 +1,33 @@
 """Turns the frames that Claude Code prints during one run into events. It does no I/O."""
 
+import json
 import math
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from veil.core.diffs import unified
 from veil.core.engine import Stop
 from veil.core.errors import EngineError
-from veil.core.events import ReasoningDelta, Said, TextDelta
+from veil.core.events import QuotaReported, ReasoningDelta, Said, TextDelta
 from veil.core.messages import JsonObject, Notice, Text, ToolCall, ToolResult
-from veil.core.usage import Usage
-from veil_engines.claude import blocks, transcript
-from veil_engines.claude.failures import announced, failure, limit_name
+from veil.core.usage import Quota, Usage
+from veil_engines.claude import blocks
+from veil_engines.claude.failures import announced, failure, limit_name, moment, on_extra_usage
+from veil_engines.claude.toolset import Toolset
 
 _CUT_SHORT: dict[str, Stop] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
 }
+_LOGIN_RETRIES = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class ModelStep:
     """One whole reply of the model."""
 
     said: Said
@@ -37,33 +42,70 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
-class Ended:
+class TurnResult:
     """The CLI has finished the turn well."""
 
     cost_usd: float | None
     context_window: int | None
-    entries: tuple[JsonObject, ...]
-    """What the turn added to the transcript."""
 
 
-Read = TextDelta | ReasoningDelta | Notice | Step | ToolResult | Ended
+@dataclass(frozen=True, slots=True)
+class PlanStatus:
+    spent: EngineError | None
+    """The plan's limit, if paid extra usage has taken over."""
+
+
+@dataclass(frozen=True, slots=True)
+class SelfCompaction:
+    """The CLI has replaced the older messages with a summary."""
+
+    boundary: str
+    """The id of the entry that marks it."""
+    tokens: int
+    preserved: frozenset[str]
+    """The ids of the entries that follow the summary as they were."""
+    summary: str = ""
+
+
+Read = (
+    TextDelta
+    | ReasoningDelta
+    | Notice
+    | QuotaReported
+    | ModelStep
+    | ToolResult
+    | PlanStatus
+    | SelfCompaction
+    | TurnResult
+)
 
 
 @dataclass(slots=True)
-class _Reply:
+class _StreamedReply:
     model: str | None = None
     content: list[Any] = field(default_factory=list)
     tokens: dict[str, int] = field(default_factory=dict)
     reason: str | None = None
     early: list[ToolResult] = field(default_factory=list)
     """The CLI refuses a bad call while the reply is still streaming."""
+    inputs: dict[str, list[str]] = field(default_factory=dict)
+    """The streamed JSON of each call, by its id."""
+
+    def as_written(self, block: object, tools: Toolset) -> object:
+        """The CLI tidies the input of any tool named Edit, Write or Bash, such as of trailing spaces."""
+        match block:
+            case {"type": "tool_use", "id": str(call_id), "name": str(name), **rest} if name in tools.served:
+                with suppress(ValueError, RecursionError):
+                    if isinstance(given := json.loads("".join(self.inputs.get(call_id, ()))), dict):
+                        return rest | {"type": "tool_use", "id": call_id, "name": name, "input": given}
+        return block
 
     def count(self, usage: object) -> None:
         if isinstance(usage, dict):
             self.tokens |= {key: value for key, value in usage.items() if type(value) is int and value > 0}
 
-    def step(self) -> Step:
-        parts = tuple(blocks.said(self.content))
+    def step(self, tools: Toolset) -> ModelStep:
+        parts = tuple(blocks.said([self.as_written(block, tools) for block in self.content], tools))
         stop = _CUT_SHORT.get(self.reason or "")
         if stop == "refusal":
             parts = tuple(part for part in parts if not isinstance(part, ToolCall))
@@ -77,10 +119,11 @@ class _Reply:
             if isinstance(block, dict) and block.get("type") in ("thinking", "redacted_thinking")
         ]
         cached = self.tokens.get("cache_read_input_tokens", 0)
-        fresh = self.tokens.get("input_tokens", 0) + self.tokens.get("cache_creation_input_tokens", 0)
-        return Step(
+        written = self.tokens.get("cache_creation_input_tokens", 0)
+        read = self.tokens.get("input_tokens", 0) + cached + written
+        return ModelStep(
             Said(parts, {"model": self.model, "thinking": thinking} if thinking else None),
-            Usage(fresh + cached, self.tokens.get("output_tokens", 0), cached),
+            Usage(read, self.tokens.get("output_tokens", 0), cached, cache_write_tokens=written),
             self.model,
             stop,
         )
@@ -118,6 +161,8 @@ def _cost(by_model: object) -> float | None:
 
 def _limit_text(info: JsonObject) -> str:
     name, used = limit_name(info.get("rateLimitType")), info.get("utilization")
+    if info.get("isUsingOverage") is True:
+        return f"{name} is reached. The last step was paid extra usage."
     if info.get("status") == "rejected":
         return f"{name} is reached."
     return (
@@ -127,18 +172,49 @@ def _limit_text(info: JsonObject) -> str:
     )
 
 
-class Reader:
+def _quota(info: JsonObject) -> Iterator[Quota]:
+    windows = dict(given) if isinstance(given := info.get("unifiedWindows"), dict) else {}
+    if isinstance(named := info.get("rateLimitType"), str) and named != "overage":
+        # A refusal may give no figures, and a limit on one model has no window of its own.
+        full = {"utilization": 1} if info.get("status") == "rejected" else {}
+        windows.setdefault(named, full | info)
+    for name, window in windows.items():
+        match window:
+            case {"utilization": int(used) | float(used)} if 0 <= used < 1000:
+                yield Quota(name, round(used * 100.0, 1), moment(window.get("resetsAt")))
+
+
+def _compaction(frame: JsonObject) -> SelfCompaction:
+    tokens, preserved = 0, frozenset[str]()
+    match frame:
+        case {"compact_metadata": {"pre_tokens": int(size)}} if size > 0:
+            tokens = size
+    match frame:
+        case {"compact_metadata": {"preserved_messages": {"uuids": list(ids)}}}:
+            preserved = frozenset(map(str, ids))
+    return SelfCompaction(str(frame.get("uuid")), tokens, preserved)
+
+
+def _summary(content: object) -> str:
+    """Without the words around it, which are for Claude alone. If those are not found, with them."""
+    text = "\n".join(part.text for part in blocks.shown(content) if isinstance(part, Text))
+    found = re.search(r"^Summary:\n(.*)\nContinue the conversation from", text, re.DOTALL | re.MULTILINE)
+    return (found[1] if found else text).strip()
+
+
+class FrameReader:
     """Frames of an unknown kind or shape are passed over. A failure is raised as an `EngineError`."""
 
-    def __init__(self, binary: str, *, resumed: bool) -> None:
-        self._binary = binary
+    def __init__(self, binary: str, tools: Toolset, *, resumed: bool) -> None:
+        self._binary, self._tools = binary, tools
         self._loading = resumed
-        self._reply: _Reply | None = None
+        self._reply: _StreamedReply | None = None
         self._broken = False
         self._model: str | None = None
         self._flag: str | None = None
         self._limit: JsonObject | None = None
-        self._entries: list[JsonObject] = []
+        self._compaction: SelfCompaction | None = None
+        self._login_retries = 0
 
     def read(self, frame: JsonObject) -> Iterator[Read]:
         match frame:
@@ -152,16 +228,20 @@ class Reader:
                 # After a 404 the CLI asks again without streaming, even with its retries off (2.1.358).
                 self._require_whole()
                 raise EngineError("unavailable", f"The server streams no reply of {model} (HTTP 404).")
+            case {"type": "user", "message": {"content": content}} if self._compaction:
+                compaction, self._compaction = self._compaction, None
+                yield replace(compaction, summary=_summary(content))
             case {"type": "user", "message": {"content": content}}:
                 yield from self._answered(content, frame.get("tool_use_result"))
             case {"type": "system"}:
                 yield from self._status(frame)
             case {"type": "rate_limit_event", "rate_limit_info": {"status": status} as info}:
                 self._limit = info if status == "rejected" else None
+                if quota := tuple(_quota(info)):
+                    yield QuotaReported(quota)
+                yield PlanStatus(on_extra_usage(info) if info.get("isUsingOverage") is True else None)
                 if status != "allowed":
                     yield Notice("rate_limit", _limit_text(info))
-            case {"type": "transcript_mirror", "entries": list(entries)}:
-                self._entries += transcript.kept(entry for entry in entries if isinstance(entry, dict))
             case {"type": "result"}:
                 yield self._ended(frame)
 
@@ -171,17 +251,22 @@ class Reader:
             case {"type": "message_start", "message": dict(message)}:
                 self._require_whole()
                 self._model = model if isinstance(model := message.get("model"), str) else None
-                self._reply, self._flag = _Reply(self._model), None
+                self._reply, self._flag = _StreamedReply(self._model), None
+                self._compaction, self._login_retries = None, 0
                 self._reply.count(message.get("usage"))
             case {"delta": {"type": "text_delta", "text": str(text)}} if text:
                 yield TextDelta(text)
             case {"delta": {"type": "thinking_delta", "thinking": str(text)}} if text:
                 yield ReasoningDelta(text)
+            case {"content_block": {"type": "tool_use", "id": str(call_id)}} if reply:
+                reply.inputs[call_id] = []
+            case {"delta": {"type": "input_json_delta", "partial_json": str(text)}} if reply and reply.inputs:
+                next(reversed(reply.inputs.values())).append(text)
             case {"type": "message_delta", "delta": {"stop_reason": str(reason)}} if reply:
                 reply.reason = reason
                 reply.count(event.get("usage"))
             case {"type": "message_stop"} if reply:
-                self._reply, step = None, reply.step()
+                self._reply, step = None, reply.step(self._tools)
                 # The CLI closes a cut stream itself (2.1.358). It then either fails the turn with the
                 # cause, or goes on as if nothing had happened, which `_require_whole` prevents.
                 self._broken = reply.reason is None
@@ -211,10 +296,15 @@ class Reader:
                 self._loading = False
             case {"subtype": "status", "status": "compacting"}:
                 yield Notice("status", "Claude Code is compacting the conversation.")
-            case {"subtype": "compact_boundary", "compact_metadata": {"pre_tokens": int(tokens)}}:
-                yield Notice("compaction", f"Claude Code compacted the conversation at {tokens:,} tokens.")
             case {"subtype": "compact_boundary"}:
-                yield Notice("compaction", "Claude Code compacted the conversation.")
+                self._compaction = _compaction(frame)
+                size = f" at {self._compaction.tokens:,} tokens" if self._compaction.tokens else ""
+                yield Notice("compaction", f"Claude Code compacted the conversation{size}.")
+            case {"subtype": "api_retry", "error": "authentication_failed"} if (
+                self._login_retries < _LOGIN_RETRIES
+            ):
+                # A token can be replaced before it expires, and only the CLI can take up the new one.
+                self._login_retries += 1
             case {"subtype": "api_retry"}:
                 raise announced(frame)
             case {"subtype": "informational", "content": str(text)} | {
@@ -223,7 +313,7 @@ class Reader:
             }:
                 yield Notice("status", text)
 
-    def _ended(self, result: JsonObject) -> Ended:
+    def _ended(self, result: JsonObject) -> TurnResult:
         if result.get("is_error") is not False or result.get("subtype") != "success":
             error = failure(result, self._flag, self._limit, self._binary)
             raise EngineError("session_lost", str(error)) if self._loading else error
@@ -236,4 +326,4 @@ class Reader:
                     case {"contextWindow": int(size)} if size > 0:
                         window = size
         # `total_cost_usd` runs on over turns and resumes.
-        return Ended(_cost(result.get("model_usage_since_last_result")), window, tuple(self._entries))
+        return TurnResult(_cost(result.get("model_usage_since_last_result")), window)

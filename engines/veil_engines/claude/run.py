@@ -1,4 +1,4 @@
-"""One run on a link: from the prompt to the checkpoint."""
+"""One run on a process: from the prompt to the last checkpoint."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,46 +7,92 @@ import anyio
 from anyio.abc import TaskGroup
 
 from veil.core.engine import Stop, Turn
-from veil.core.events import Bound, EngineEvent, Said, Used
-from veil.core.messages import JsonObject, ToolResult
+from veil.core.errors import EngineError
+from veil.core.events import Bound, Compacted, EngineEvent, Said, Used
+from veil.core.messages import JsonObject, Notice, ToolResult
+from veil.core.transcript import quote
 from veil.core.usage import Usage
 from veil.settings.providers import ClaudeProvider
 from veil_engines import prices
 from veil_engines.child import Watchdog
-from veil_engines.claude import transcript
-from veil_engines.claude.calls import Calls
-from veil_engines.claude.inbox import Request
-from veil_engines.claude.link import Link
-from veil_engines.claude.reader import Ended, Read, Reader, Step
+from veil_engines.claude import sessions, transcript
+from veil_engines.claude.account import Billing, pays_by_token
+from veil_engines.claude.calls import ClaudeCalls
+from veil_engines.claude.inbox import CliRequest
+from veil_engines.claude.process import ClaudeProcess
+from veil_engines.claude.reader import (
+    FrameReader,
+    ModelStep,
+    PlanStatus,
+    Read,
+    SelfCompaction,
+    TurnResult,
+)
 
 
-class Run:
+class ClaudeRun:
     def __init__(
-        self, turn: Turn, link: Link, settings: ClaudeProvider, added: Sequence[JsonObject], *, resumed: bool
+        self,
+        turn: Turn,
+        process: ClaudeProcess,
+        settings: ClaudeProvider,
+        billing: Billing,
+        *,
+        resumed: bool = False,
+        repair: Notice | None = None,
     ) -> None:
-        """`added` are the entries in the link's transcript that the journal still lacks."""
+        """`repair` is said, and the transcript kept, if the API takes the first request."""
         self.checkpoint: Bound | None = None
         """Set if the CLI finished the turn itself, and so can take another."""
-        self._turn, self._link, self._settings, self._added = turn, link, settings, added
+        self.steps = 0
+        self._turn, self._process, self._settings, self._billing = turn, process, settings, billing
+        self._repair, self._prompted = repair, False
         self._watchdog = Watchdog(settings.idle_timeout)
-        self._reader = Reader(link.binary, resumed=resumed)
-        self._calls = Calls(turn, link, self._watchdog)
+        self._reader = FrameReader(process.binary, process.tools, resumed=resumed)
+        self._calls = ClaudeCalls(turn, process, self._watchdog, self._check_plan)
         self._held = Said(())
+        self._last: Used | None = None
         self._estimate = 0.0
 
     async def complete(self, prompt: Sequence[JsonObject]) -> Stop:
         """Failures leave in an exception group. The caller must then stop the CLI."""
         with self._watchdog.watching():
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._link.follow_stderr)
-                tasks.start_soon(self._link.send, prompt)
-                stop = await self._follow(tasks)
+                tasks.start_soon(self._process.follow_stderr)
+                tasks.start_soon(self._begin, list(prompt))
+                try:
+                    stop = await self._follow(tasks)
+                except EngineError:
+                    with self._watchdog.paused():
+                        await self._keep_results(wait=self._process.alive)
+                    raise
                 tasks.cancel_scope.cancel()
         return stop
 
+    async def _begin(self, prompt: list[JsonObject]) -> None:
+        process, billing, expected = self._process, self._billing, self._billing.metered
+        self._check_plan()
+        first = process.account is None
+        billing.by_token = pays_by_token(await process.connect())
+        with self._watchdog.paused():
+            if first and process.access.passed_over and not billing.by_token:
+                await self._turn.emit(Notice("warning", process.access.warning))
+            if billing.metered and not expected:
+                # The runtime took this for a subscription, so it has not yet checked the daily cap.
+                await self._turn.emit(Used(Usage(), steps=0))
+                for message in await self._turn.steering():
+                    prompt += transcript.content(message, process.tools)
+        self._prompted = bool(prompt)
+        await process.send(prompt)
+
+    def _check_plan(self) -> None:
+        """Before each request. Anthropic goes on to paid extra usage unasked, and says so only afterwards."""
+        if self._billing.spent and self._billing.on_extra_usage and not self._settings.extra_usage:
+            raise self._billing.spent
+
     async def _follow(self, tasks: TaskGroup) -> Stop:
-        while (item := await self._link.inbox.take()) is not None:
-            if isinstance(item, Request):
+        while (item := await self._process.inbox.take()) is not None:
+            if isinstance(item, CliRequest):
                 tasks.start_soon(self._calls.answer, item)
                 continue
             match item:
@@ -56,45 +102,93 @@ class Run:
                 for event in self._reader.read(item):
                     if stop := await self._handle(event):
                         return stop
-        raise await self._link.death()
+        raise await self._process.death()
 
     async def _handle(self, event: Read) -> Stop | None:
         match event:
-            case Step():
-                self._held = Said(self._held.parts + event.said.parts, event.said.opaque)
-                said = self._release() if event.calls or event.stop else []
-                await self._turn.emit(*said, self._used(event))
-                self._calls.committed(event.calls)
+            case ModelStep():
+                await self._step(event)
                 return event.stop
             case ToolResult():
                 await self._calls.observe(event)
-            case Ended():
+            case PlanStatus():
+                await self._plan(event)
+            case SelfCompaction():
+                await self._compacted(event)
+            case TurnResult():
                 await self._finish(event)
                 return "done"
             case _:
                 await self._turn.emit(event)
         return None
 
-    def _used(self, step: Step) -> Used:
+    async def _step(self, step: ModelStep) -> None:
+        if self._repair and not self.steps:
+            await self._turn.emit(self._repair)
+            await self._keep(None if self._prompted else self._process.journal.at_start())
+        await self._keep_results(wait=False)
+        self.steps += 1
+        self._held = Said(self._held.parts + step.said.parts, step.said.opaque)
+        said = self._release() if step.calls or step.stop else []
+        self._last = self._used(step.usage, step.model)
+        await self._turn.emit(*said, self._last)
+        self._calls.committed(step.calls)
+
+    def _used(self, tokens: Usage, model: str | None) -> Used:
         """The CLI states a cost only at the end, which is too late for a limit."""
-        cost = prices.cost(step.usage, step.model, self._settings)
-        self._estimate += cost or 0
-        usage = replace(step.usage, cost_usd=cost)
-        return Used(usage, step.model, self._link.metered, context_window=self._link.context_window)
+        usage = prices.priced(tokens, model, self._settings)
+        self._estimate += usage.cost_usd or 0
+        return Used(usage, model, self._billing.metered, context_window=self._process.context_window)
 
     def _release(self) -> list[EngineEvent]:
         said, self._held = self._held, Said(())
         return [said] if said.parts else []
 
-    async def _finish(self, ended: Ended) -> None:
-        link, events = self._link, self._release()
-        link.context_window = ended.context_window
-        # The CLI's figure also covers cache writes, compaction and searches. The user's prices outrank it.
-        stated = None if self._settings.prices else ended.cost_usd
+    async def _keep(self, checkpoint: Bound | None) -> None:
+        if checkpoint and not self._turn.brief.ephemeral:
+            await self._turn.emit(checkpoint)
+
+    async def _keep_results(self, *, wait: bool) -> None:
+        """A checkpoint between two steps. One that is missed costs only some of the prompt cache."""
+        if answered := self._calls.take_answered():
+            await self._keep(await self._process.journal.after_results(answered, wait=wait))
+
+    async def _plan(self, status: PlanStatus) -> None:
+        """It follows the step whose reply told of it, so that step may have to be booked again."""
+        self._billing.spent = status.spent
+        if self._last and self._last.metered != self._billing.metered:
+            last, self._last = self._last, replace(self._last, metered=self._billing.metered)
+            if cost := last.usage.cost_usd:
+                await self._turn.emit(
+                    replace(last, usage=Usage(cost_usd=-cost), steps=0),
+                    replace(self._last, usage=Usage(cost_usd=cost), steps=0),
+                )
+
+    async def _compacted(self, compaction: SelfCompaction) -> None:
+        """No later frame is read until this is stored, so that the summary is never paid for twice."""
+        journal, events = self._process.journal, list[EngineEvent]()
+        self._calls.take_answered()
+        if last := self._last:  # the CLI does not say what the summary took, before the end of the turn
+            cached = min(last.usage.input_tokens, compaction.tokens)
+            used = self._used(Usage(compaction.tokens, len(compaction.summary) // 4, cached), last.model)
+            events.append(replace(used, usage=Usage(cost_usd=used.usage.cost_usd), steps=0))
+        in_step = not (self._turn.brief.ephemeral or self._held.parts)
+        if in_step and (checkpoint := await journal.after_compaction(compaction.boundary)):
+            # The summary leaves out the latest messages, which the CLI keeps as they are.
+            latest = [entry for entry in journal.entries if entry.get("uuid") in compaction.preserved]
+            since = quote(sessions.as_messages(latest, "", self._process.tools))
+            text = f"{compaction.summary}\n\nAfter that:\n\n{since}" if since else compaction.summary
+            events += [Compacted(text), checkpoint]
+        await self._turn.emit(*events)
+
+    async def _finish(self, result: TurnResult) -> None:
+        process, events = self._process, self._release()
+        process.context_window = window = result.context_window
+        # The CLI's figure also covers searches and the longer-lived cache. The user's prices outrank it.
+        stated = None if self._settings.prices else result.cost_usd
         cost = Usage(cost_usd=None if stated is None else stated - self._estimate)
-        events.append(Used(cost, metered=link.metered, steps=0, context_window=ended.context_window))
-        # With no entries from the CLI, a checkpoint would lack this very turn.
-        if not self._turn.brief.ephemeral and (tip := transcript.tip(ended.entries)):
-            self.checkpoint = Bound(link.session_id, {"tip": tip}, (*self._added, *ended.entries))
-            events.append(self.checkpoint)
+        events.append(Used(cost, metered=self._billing.metered, steps=0, context_window=window))
+        if not self._turn.brief.ephemeral and (checkpoint := process.journal.at_end()):
+            self.checkpoint = checkpoint
+            events.append(checkpoint)
         await self._turn.emit(*events)

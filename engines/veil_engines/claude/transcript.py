@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from veil.core.messages import Image, JsonObject, Message, Text, ToolCall, ToolResult
-from veil_engines.claude.blocks import said
 from veil_engines.claude.toolset import Toolset
 
 # Bookkeeping that no request depends on. The first two repeat each prompt in full.
@@ -71,11 +70,13 @@ def whole(entries: Sequence[JsonObject]) -> bool:
     return all(entry.get("parentUuid") in known for entry in entries)
 
 
+def content_of(entry: JsonObject) -> object:
+    return message.get("content") if isinstance(message := entry.get("message"), dict) else None
+
+
 def call_ids(entries: Iterable[JsonObject]) -> set[str]:
-    replies = (
-        entry.get("message", {}).get("content") for entry in entries if entry.get("type") == "assistant"
-    )
-    return {part.id for reply in replies for part in said(reply) if isinstance(part, ToolCall)}
+    contents = (content for entry in entries if isinstance(content := content_of(entry), list))
+    return {block["id"] for content in contents for block in content if block.get("type") == "tool_use"}
 
 
 def compose(messages: Iterable[Message], tools: Toolset, parent: str | None) -> list[JsonObject]:

@@ -5,11 +5,8 @@ import secrets
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
 
 import uvicorn
-from mcp import types
-from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -17,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 from veil.core.messages import JsonObject, ToolResult
 from veil.core.tools import ToolSpec
 from veil.process.stdio import MAX_LINE
+from veil_engines import tool_server
 from veil_engines.cli.bundle import SERVER
 
 Caller = Callable[[str, JsonObject], Awaitable[ToolResult]]
@@ -27,7 +25,9 @@ async def serve(tools: Sequence[ToolSpec], call: Caller) -> AsyncIterator[tuple[
     """Gives the URL and the token. A request without that token reaches nothing."""
     token = secrets.token_urlsafe(32)
     sessions = StreamableHTTPSessionManager(
-        _server(tools, call), stateless=True, max_request_body_size=MAX_LINE
+        tool_server.create(SERVER, tools, lambda params: call(params.name, params.arguments or {})),
+        stateless=True,
+        max_request_body_size=MAX_LINE,
     )
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -70,20 +70,3 @@ def _halt(web: uvicorn.Server) -> None:
             cycle.disconnected = True  # now, or its unfinished response is logged as an error
     for task in web.server_state.tasks:
         task.cancel()
-
-
-def _server(tools: Sequence[ToolSpec], call: Caller) -> Server[Any]:
-    async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
-        listed = [
-            types.Tool(name=t.name, description=t.description, input_schema=t.parameters) for t in tools
-        ]
-        return types.ListToolsResult(tools=listed)
-
-    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        result = await call(params.name, params.arguments or {})
-        images = [types.ImageContent(data=image.data, mime_type=image.media_type) for image in result.images]
-        return types.CallToolResult(
-            content=[types.TextContent(text=result.text), *images], is_error=result.is_error
-        )
-
-    return Server(SERVER, on_list_tools=list_tools, on_call_tool=call_tool)

@@ -1,5 +1,6 @@
 """One running Claude Code process, and the session that it holds."""
 
+import importlib
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -16,9 +17,12 @@ from veil.core.errors import EngineError
 from veil.core.messages import JsonObject
 from veil.settings.places import absolute
 from veil.settings.providers import ClaudeProvider
+from veil_engines import prices
 from veil_engines.child import Tail
 from veil_engines.claude import launch, transcript
+from veil_engines.claude.account import Access, find_access
 from veil_engines.claude.inbox import Inbox
+from veil_engines.claude.journal import Journal
 from veil_engines.claude.toolset import Toolset
 
 if TYPE_CHECKING:
@@ -26,13 +30,14 @@ if TYPE_CHECKING:
 
 
 @dataclass(slots=True)
-class Link:
+class ClaudeProcess:
     """It owns no task, so one run can open it and another go on with it."""
 
     binary: str
     tools: Toolset
-    session_id: str
-    process: Process
+    access: Access
+    journal: Journal
+    child: Process
     client: "ClaudeSDKClient"
     inbox: Inbox
     call_ids: set[str]
@@ -46,16 +51,11 @@ class Link:
 
     @property
     def alive(self) -> bool:
-        return self.process.returncode is None and not self.inbox.ended
-
-    @property
-    def metered(self) -> bool:
-        account = self.account or {}
-        return bool(account.get("apiKeySource")) or not account.get("subscriptionType")
+        return self.child.returncode is None and not self.inbox.ended
 
     async def follow_stderr(self) -> None:
-        assert self.process.stderr is not None
-        await self._stderr.follow(self.process.stderr)
+        assert self.child.stderr is not None
+        await self._stderr.follow(self.child.stderr)
 
     async def connect(self) -> JsonObject:
         """Shake hands, once, and give the account. If the CLI dies first, only the inbox tells."""
@@ -84,44 +84,52 @@ class Link:
     async def death(self) -> EngineError:
         """Why the output has ended. `follow_stderr` must be running."""
         with anyio.move_on_after(1):
-            await self.process.wait()
+            await self.child.wait()
             await anyio.sleep(0.02)  # for the last of stderr
-        status = self.process.returncode
+        status = self.child.returncode
         how = "closed its output" if status is None else f"exited with status {status}"
         return EngineError("crashed", f"Claude Code {how} before it had finished. {self._stderr}".strip())
 
 
 @asynccontextmanager
-async def open_link(
+async def start(
     settings: ClaudeProvider,
     site: Site,
     brief: Brief,
     tools: Toolset,
-    session_id: str,
-    entries: Sequence[JsonObject],
-) -> AsyncIterator[Link]:
+    journal: Journal,
+) -> AsyncIterator[ClaudeProcess]:
     """Run the CLI on a transcript for the length of the block. Nothing of the session is left on disk."""
     binary = launch.binary(settings)
+
+    def prepare(folder: Path) -> tuple[Access, list[str]]:
+        access = find_access(settings, site.cwd)
+        flags = [*launch.arguments(brief, tools, folder), *launch.settings_flags(settings, access, folder)]
+        if journal.entries:
+            flags += transcript.resume(folder, journal.session_id, journal.entries)
+        return access, [binary, *flags]
+
     async with AsyncExitStack() as stack:
         try:
             folder = stack.enter_context(site.children.scratch())
-            prompt = folder / "prompt.md"
-            prompt.write_text(brief.system_prompt, encoding="utf-8", errors="replace")
-            argv = [binary, *launch.arguments(brief, tools.natives, prompt)]
-            if entries:
-                argv += transcript.resume(folder, session_id, entries)
+            access, argv = await anyio.to_thread.run_sync(prepare, folder)
             # The client is left after the process has ended, so that the CLI never sees a hook fail.
             last = await stack.enter_async_context(AsyncExitStack())
             process = await stack.enter_async_context(
-                site.children.spawn(argv, cwd=site.cwd, env=launch.environment(settings, folder))
+                site.children.spawn(argv, cwd=site.cwd, env=launch.environment(settings, access, folder))
             )
         except (OSError, ValueError) as error:  # the latter for a NUL in a setting
             raise EngineError("unavailable", f"Cannot start {binary}: {error}") from error
-        from veil_engines.claude import client  # while the binary starts
+        # While the binary starts.
+        await anyio.to_thread.run_sync(
+            importlib.import_module, f"{__package__}.client", abandon_on_cancel=True
+        )
+        await prices.load(settings)
+        from veil_engines.claude import client
 
         assert process.stdin is not None and process.stdout is not None
         inbox = Inbox()
-        sdk = client.create(process.stdin, process.stdout, tools, inbox)
+        sdk = client.create(process.stdin, process.stdout, tools, inbox, journal)
         last.push_async_callback(sdk.disconnect)
 
         @cache
@@ -132,4 +140,5 @@ async def open_link(
         def will_write(path: str) -> None:
             watch(absolute(path, site.cwd).parent)
 
-        yield Link(binary, tools, session_id, process, sdk, inbox, transcript.call_ids(entries), will_write)
+        call_ids = transcript.call_ids(journal.entries)
+        yield ClaudeProcess(binary, tools, access, journal, process, sdk, inbox, call_ids, will_write)
