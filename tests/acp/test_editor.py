@@ -53,7 +53,8 @@ async def test_a_sitting_with_approvals_modes_and_a_reload(chain, open_editor, p
         ],
         ["From b."],
         mode="default",
-        a={"context_window": 200_000},
+        a={"context_window": 200_000, "model": "small"},
+        b={"model": "large"},
     )
     (project / "a b.txt").write_text("one\ntwo\n")
     async with open_editor() as editor:
@@ -121,7 +122,12 @@ async def test_a_sitting_with_approvals_modes_and_a_reload(chain, open_editor, p
         assert a.requests[-1].results[-2] == "red" and "Plan mode" in a.requests[-1].results[-1]
 
         chosen = await editor.agent.set_config_option(session_id=session, config_id="provider", value="b")
-        assert [option.current_value for option in chosen.config_options] == ["plan", "b"]
+        assert [option.current_value for option in chosen.config_options] == ["plan", "b", "large"]
+        (offered,) = [option for option in chosen.config_options if option.category == "model"]
+        assert [option.value for option in offered.options] == ["*", "small", "large"]
+        for model, provider in (("small", "a"), ("large", "b")):
+            chosen = await editor.agent.set_config_option(session_id=session, config_id="model", value=model)
+            assert [option.current_value for option in chosen.config_options] == ["plan", provider, model]
         await editor.say(session, "And you?")
         assert editor.text().endswith("From b.") and "Which colour?" in str(b.requests[0].body)
 

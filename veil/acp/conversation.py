@@ -104,16 +104,13 @@ class Conversation:
         providers = [option(value=AUTOMATIC, name="Automatic", description=chain)]
         for name, entry in self.session.config.settings.providers.items():
             providers.append(option(value=name, name=name, description=entry.model or entry.type))
+        models = [option(value=AUTOMATIC, name="Automatic")]
+        models += [option(value=name, name=name, description=route) for name, route in self._models().items()]
         select = schema.SessionConfigOptionSelect
         return [
             select(id="mode", name="Mode", category="mode", current_value=self._mode, options=modes),
-            select(
-                id="provider",
-                name="Provider",
-                category="model",
-                current_value=self._provider(),
-                options=providers,
-            ),
+            select(id="provider", name="Provider", current_value=self._provider(), options=providers),
+            select(id="model", name="Model", category="model", current_value=self._model(), options=models),
         ]
 
     async def choose(self, id: str, value: str) -> None:
@@ -123,14 +120,20 @@ class Conversation:
                 raise UsageError(f"There is no mode {value!r}. {suggest(value, MODES)}")
             await self.session.choose(permission_mode=value)
             return self._show_mode(cast(PermissionMode, value))
-        if id != "provider":
-            raise UsageError(f"There is no option {id!r}. There are mode and provider.")
-        if value != AUTOMATIC:
+        if id not in ("provider", "model"):
+            raise UsageError(f"There is no option {id!r}. There are mode, provider and model.")
+        if value != AUTOMATIC and id == "provider":
             self.session.config.provider(value)
+        elif value != AUTOMATIC:
+            if value not in (models := self._models()):
+                raise UsageError(
+                    f"No provider in the settings has the model {value!r}. {suggest(value, models)}"
+                )
+            value = models[value]
         await self.session.choose(provider=None, prefer=None if value == AUTOMATIC else value, model=None)
         self.feed.post(schema.ConfigOptionUpdate(config_options=self.choices()))
         if self._turn is not None:
-            self.feed.remark("The new provider holds from the next prompt. Stop this turn to change it now.")
+            self.feed.remark(f"The new {id} holds from the next prompt. Stop this turn to change it now.")
         return None
 
     def _show_mode(self, mode: PermissionMode) -> None:
@@ -142,6 +145,26 @@ class Conversation:
         choices = self.session.info.choices
         name = (choices.provider or choices.prefer or "").partition("/")[0]
         return name if name in self.session.config.settings.providers else AUTOMATIC
+
+    def _models(self) -> dict[str, str]:
+        """The routes to the models that the settings and the flags name. The chain's come first."""
+        config, agent = self.session.config, self.session.agent()
+        chosen = [self.session.chain(self._options())[0]] if self._provider() != AUTOMATIC else []
+        routes = [*routing.chain(config, agent, self._flags), *chosen]
+        named = [(route.provider, route.model) for route in routes]
+        named += [(name, entry.model) for name, entry in config.settings.providers.items()]
+        models: dict[str, str] = {}
+        for provider, model in named:
+            if model and models.setdefault(model, route := f"{provider}/{model}") != route:
+                models[route] = route  # another provider has that name
+        return models
+
+    def _model(self) -> str:
+        if self._provider() == AUTOMATIC:
+            return AUTOMATIC
+        first = self.session.chain(self._options())[0]
+        by_route = {route: name for name, route in self._models().items()}
+        return by_route.get(f"{first.provider}/{first.model}", AUTOMATIC)
 
     def _options(self) -> TurnOptions:
         options = replace(self._flags, permission_mode=self._mode)

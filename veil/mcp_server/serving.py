@@ -35,7 +35,10 @@ _LATEST = 10
 
 @cache
 def _schema(result: type) -> JsonObject:
-    return TypeAdapter[Any](result).json_schema(mode="serialization")
+    schema = TypeAdapter[Any](result).json_schema(mode="serialization")
+    if result is Task:
+        schema["properties"]["next"] = {"type": "string", "description": "What to do, if it is unfinished."}
+    return schema
 
 
 async def _list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
@@ -63,7 +66,9 @@ async def _call_tool(call: Call, name: str, arguments: JsonObject) -> types.Call
         advice = await _advice(result, call.jobs.runtime)
     except (ToolError, VeilError) as error:
         return types.CallToolResult(content=[_text(str(error))], is_error=True)
-    data = _text(json.dumps(json.loads(encoding.dumps(result)), ensure_ascii=False))
+    # Claude Code and Codex show their model the structured content in place of the text.
+    fields = json.loads(encoding.dumps(result)) | ({"next": advice} if advice else {})
+    data = _text(json.dumps(fields, ensure_ascii=False))
     return types.CallToolResult(
         content=[data, _text(advice)] if advice else [data], structured_content=json.loads(data.text)
     )
