@@ -22,8 +22,8 @@ def narrowest(*modes: PermissionMode) -> PermissionMode:
     return min(modes, key=_BY_WIDTH.index)
 
 
-def check_prompt(text: str) -> None:
-    if not text.strip():
+def check_prompt(text: str, *images: Image) -> None:
+    if not (text.strip() or images):
         raise UsageError("The prompt is empty. Say what the agent should do.")
     if len(text) > MAX_PROMPT:
         raise UsageError(

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 
@@ -26,6 +26,8 @@ class Pending:
     session_id: str
     title: str
     request: Request
+    elsewhere: bool = False
+    """Another process is asking its own user, so it cannot be answered here."""
 
     @classmethod
     def of(cls, task: Task, request: Approval | Question) -> "Pending":
@@ -51,6 +53,14 @@ class Approvals:
             if task.pending and asker_id in (None, task.task_id):
                 found.append(Pending.of(task, task.pending))
         return found
+
+    async def elsewhere(self) -> list[Pending]:
+        """The requests that running turns of other processes have open."""
+        return [
+            replace(Pending.of(task, task.pending), elsewhere=True)
+            for task in reversed(await self._tasks.list(None, status="running", top_level=True))
+            if task.status == "running" and task.pending and not self._supervisor.get(task.session_id)
+        ]
 
     async def answer(self, approval_id: str, text: str) -> Task:
         """An approval takes what `askers.decision` reads. Returns the task, which then goes on."""

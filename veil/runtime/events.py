@@ -179,7 +179,7 @@ class _Follower:
         """The session is read last, so that a task that has ended has all its messages counted."""
         info = await self._database.quick(sessions.get, self._id)
         while True:
-            task_id = self._task_id or info.task_id
+            task_id = self._task_id or info.task_id or await self._database.quick(tasks.queued_in, self._id)
             task = await self._database.quick(tasks.get, task_id, self._holder) if task_id else None
             before, info = info, await self._database.quick(sessions.get, self._id)
             if info.task_id == before.task_id:

@@ -1,10 +1,10 @@
 """Which providers a turn may run on, in what order, and how long one rests after failing. Pure."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from veil.core.errors import EngineError, ErrorKind, SettingsError
-from veil.core.tasks import PermissionMode, TurnOptions
+from veil.core.tasks import Choices, PermissionMode, TurnOptions
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration
 from veil.settings.models import Settings
@@ -65,6 +65,14 @@ def chain(config: Configuration, agent: Agent, options: TurnOptions) -> list[Rou
     if len(faults) == len(routes):
         raise SettingsError("\n".join(faults))
     return list(routes.values())
+
+
+def usable(config: Configuration, choices: Choices) -> Choices:
+    """Without a provider that is no longer in the settings."""
+    name = (choices.provider or choices.prefer or "").partition("/")[0]
+    if not name or name in config.settings.providers:
+        return choices
+    return replace(choices, provider=None, prefer=None, model=None)
 
 
 def resolve(config: Configuration, name: str, model: str | None = None, effort: str | None = None) -> Route:

@@ -1,10 +1,12 @@
 """What every front end holds: the runtime's parts, put together."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, timedelta
 from typing import Any
 
 from veil.core.engine import Finding
+from veil.core.errors import NoTurn, SessionBusy
 from veil.core.messages import Image
 from veil.core.sessions import SessionInfo
 from veil.core.tasks import Task, TurnOptions
@@ -18,6 +20,7 @@ from veil.runtime.host import Host
 from veil.runtime.pool import SessionPool
 from veil.runtime.providers import ProviderStatus
 from veil.runtime.queue.queue import Queue
+from veil.runtime.setups import Setups
 from veil.runtime.stored.sessions import StoredSessions
 from veil.runtime.stored.tasks import StoredTasks
 from veil.runtime.supervisor import Supervisor
@@ -41,6 +44,7 @@ class Runtime:
         self.queue = Queue(host, configurations, pool, self.tasks)
         self.batches = Batches(host, pool, self.tasks, self.queue)
         self.approvals = Approvals(host, self.supervisor, self.tasks, self.queue)
+        self.setups = Setups(pool, self.tasks)
         team = AgentTeam(configurations, pool, self.sessions, self.tasks, self.queue)
         pool.tools = *agent_tools(team), *task_tools(team), *tools
         self.open_session, self.session, self.resume = pool.open, pool.session, pool.resume
@@ -52,6 +56,18 @@ class Runtime:
         async with self.pool.warm(session_id) as session:
             handle = session.start(prompt, options, images=images, asker=self.approvals.asker(session.id))
         return await handle.started()
+
+    async def send_or_steer(
+        self, session_id: str, prompt: str, options: TurnOptions, images: Sequence[Image] = ()
+    ) -> Task:
+        """For a caller that cannot know whether a turn runs. It never leaves an unfinished task behind."""
+        with suppress(NoTurn):
+            return await self.tasks.steer(session_id, prompt, *images)
+        for task in await self.tasks.list(1, session_id=(await self.sessions.get(session_id)).session_id):
+            if task.status in ("queued", "waiting"):
+                remedy = "Wait until it runs" if task.status == "queued" else "Answer it"
+                raise SessionBusy(f"This session's task is {task.status}. {remedy}, or cancel it.")
+        return await self.send(session_id, prompt, options, images)
 
     async def carry_on(self, task_id: str, options: TurnOptions) -> Task:
         """Resume a task, and do not wait: a chat's as `send` starts one, any other through the queue."""

@@ -379,11 +379,10 @@ class Session:
 
     def _usable_choices(self) -> Choices:
         choices = self.info.choices
-        name = (choices.provider or choices.prefer or "").partition("/")[0]
-        if not name or name in self.config.settings.providers:
-            return choices
-        self._warn_once(f"This session chose the provider {name}, which is no longer in the settings.")
-        return replace(choices, provider=None, prefer=None, model=None)
+        if (usable := routing.usable(self.config, choices)) != choices:
+            name = (choices.provider or choices.prefer or "").partition("/")[0]
+            self._warn_once(f"This session chose the provider {name}, which is no longer in the settings.")
+        return usable
 
     def _current_route(self, options: TurnOptions | None) -> Route:
         """The one that has the conversation, unless another is chosen."""

@@ -10,6 +10,7 @@ import anyio
 
 from veil.core.errors import StoreError, VeilError, describe_bug, sole
 from veil.core.events import Listener, TurnEnded, TurnStarted
+from veil.core.messages import Image
 from veil.core.tasks import Status, Task, check_prompt
 from veil.runtime.host import Host
 from veil.runtime.leases import busy
@@ -57,10 +58,10 @@ class TurnHandle:
             raise
         return self._task()
 
-    def steer(self, text: str) -> bool:
+    def steer(self, text: str, *images: Image) -> bool:
         """Give it a user message for its next step. False if it has not begun, or is ending."""
-        check_prompt(text)
-        return self.turn is not None and self.turn.state.steer(text)
+        check_prompt(text, *images)
+        return self.turn is not None and self.turn.state.steer(text, *images)
 
     def stop(self, status: Status = "interrupted") -> None:
         """End it with this status. One that has not begun is stored first, so it can be resumed."""

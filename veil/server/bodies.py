@@ -2,9 +2,9 @@
 
 from base64 import b64decode
 from dataclasses import fields
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from veil.core.batches import CONCURRENCY, BatchOrder, Item
 from veil.core.errors import ToolError, UsageError
@@ -63,10 +63,17 @@ class Options(SessionChoices):
         return TurnOptions(**{field.name: getattr(self, field.name) for field in fields(TurnOptions)})
 
 
-class NewMessage(Options):
-    prompt: Words
+class Prompt(Options):
+    prompt: str
+    """It may be empty if there are images."""
     images: Annotated[list[str], Field(max_length=MAX_IMAGES)] = []
     """PNG, JPEG, GIF or WebP files, in base64."""
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not (self.prompt or self.images):
+            raise ValueError("give a prompt, or an image")
+        return self
 
     async def pictures(self) -> list[Image]:
         try:
@@ -77,7 +84,12 @@ class NewMessage(Options):
             raise UsageError(f"images: {error}") from None
 
 
-class NewTask(NewMessage):
+class NewMessage(Prompt):
+    steer: bool = False
+    """If a turn is running, give the message to that one, which keeps its own options."""
+
+
+class NewTask(Prompt):
     agent: Name | None = None
     session_id: Name | None = None
     """Go on with this session."""

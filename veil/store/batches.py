@@ -128,6 +128,22 @@ def listed(
         return None
     if finished:
         rows = list(takewhile(lambda row: row.status not in _UNFINISHED, rows))
+    return _with_tasks(connection, rows, me)
+
+
+def with_status(
+    connection: Connection, batch_id: str, status: Status, offset: int, limit: int, me: Holder
+) -> list[tuple[int, Any, Task]]:
+    """As `listed`. A task whose process has died is stored as running, and reads as interrupted."""
+    stored = ("running", "interrupted") if status in ("running", "interrupted") else (status,)
+    query = _LISTED.where((task_rows.c.status + "").in_(stored)).offset(offset)
+    rows = connection.execute(query, {"batch": batch_id, "start": 0, "limit": limit}).all()
+    return [item for item in _with_tasks(connection, rows, me) if item[2].status == status]
+
+
+def _with_tasks(
+    connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]], me: Holder
+) -> list[tuple[int, Any, Task]]:
     found = tasks.page(connection, me, limit=None, ids=[row.task_id for row in rows]) if rows else []
     by_id = {task.task_id: task for task in found}
     return [(row.position, json.loads(row.input), by_id[row.task_id]) for row in rows if row.task_id in by_id]

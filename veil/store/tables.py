@@ -60,7 +60,7 @@ messages = Table(
     Column("seq", Integer, nullable=False),
     Column("discarded", Boolean, nullable=False),  # by a rewind
     Column("body", Text, nullable=False),
-    Column("words", Text, nullable=False),  # what the full-text index covers
+    Column("words", Text, nullable=False),  # its text as a search sees it
     Column("task_id", Text),  # no foreign key: a fork's messages keep the tasks of its origin
     Index("ix_messages_position", "session_id", "seq", unique=True),
 )

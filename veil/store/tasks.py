@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, exists, insert, select, update
 
 from veil.core.encoding import dumps, loads
 from veil.core.errors import UsageError
@@ -13,7 +13,7 @@ from veil.core.tasks import Failure, Status, Task, TaskRequest
 from veil.store import leases, usage
 from veil.store.leases import Holder
 from veil.store.sql import resolve, storable, where
-from veil.store.tables import sessions, tasks
+from veil.store.tables import batch_items, sessions, tasks
 
 _ROWS = select(
     tasks.c.task_id, tasks.c.status, tasks.c.state, sessions.c.holder, sessions.c.task_id.label("latest")
@@ -74,6 +74,12 @@ def started_from(connection: Connection, session_id: str, limit: int) -> list[st
     parents = select(tasks.c.task_id).filter_by(session_id=session_id)
     query = select(tasks.c.task_id).where(tasks.c.parent_id.in_(parents.correlate(None)))
     return list(connection.scalars(query.order_by(tasks.c.created_at.desc()).limit(limit)))
+
+
+def queued_in(connection: Connection, session_id: str) -> str | None:
+    """A session learns of a task only when that starts."""
+    query = select(tasks.c.task_id).filter_by(session_id=session_id).where(tasks.c.status + "" == "queued")
+    return connection.scalar(query.order_by(tasks.c.created_at).limit(1))
 
 
 def request(connection: Connection, task_id: str) -> tuple[TaskRequest, bool]:
@@ -144,6 +150,7 @@ def page(
     parent_id: str | None = None,
     ids: Collection[str] | None = None,
     status: Status | None = None,
+    top_level: bool = False,
 ) -> list[Task]:
     """The newest first. Turns of a chat are left out unless they are asked for by session, id or status."""
     query = _ROWS.order_by(tasks.c.created_at.desc()).limit(limit).offset(offset)
@@ -157,6 +164,9 @@ def page(
         query = query.where(tasks.c.status == status)
     if parent_id is not None:
         query = query.where(tasks.c.parent_id == parent_id)
+    if top_level:
+        query = query.where(tasks.c.mode.in_(["chat", "task"]), tasks.c.parent_id.is_(None))
+        query = query.where(~exists().where(batch_items.c.task_id == tasks.c.task_id))
     return _build(connection, connection.execute(query).all(), me)
 
 

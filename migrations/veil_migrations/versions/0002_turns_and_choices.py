@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 from alembic import op
+
+from veil.store.search import folded
 
 revision = "0002"
 down_revision = "0001"
@@ -27,6 +30,15 @@ _OWE_TICKETS = (
     "UPDATE tasks SET owed_queue = 'tasks' WHERE status = 'queued' AND parent_id IS NULL"
     " AND task_id NOT IN (SELECT task_id FROM batch_items)"
 )
+_WORDS = sa.text("SELECT id, words FROM messages WHERE id > :last ORDER BY id LIMIT 500")
+_FOLD = sa.text("UPDATE messages SET words = :words WHERE id = :id")
+# The triggers of 0001 keep it current.
+_SQLITE_SEARCH = [
+    "DROP TABLE message_search",
+    "CREATE VIRTUAL TABLE message_search USING fts5(words, content='messages', content_rowid='id',"
+    " columnsize=0, detail=none, tokenize='trigram case_sensitive 1')",
+    "INSERT INTO message_search (message_search) VALUES ('rebuild')",
+]
 _BEYOND = 2**31 - 1
 
 
@@ -46,6 +58,7 @@ def upgrade() -> None:
     op.add_column("usage", sa.Column("cache_write_tokens", sa.BigInteger, nullable=False, server_default="0"))
     op.add_column("usage", sa.Column("estimates", sa.Integer, nullable=False, server_default="0"))
     op.execute(_OWE_TICKETS)
+    _index_parts_of_words(op.get_bind())
     connection = op.get_bind()
     for session_id in connection.scalars(_SESSIONS).all():
         key = {"session": session_id}
@@ -54,6 +67,25 @@ def upgrade() -> None:
         ends = [*(seq for seq, _ in changes[1:]), _BEYOND]
         for (start, task), end in zip(changes, ends, strict=False):
             connection.execute(_ASSIGN, key | {"task": task, "start": start, "end": end})
+
+
+def _index_parts_of_words(connection: sa.Connection) -> None:
+    sqlite = connection.dialect.name == "sqlite"
+    if not sqlite:
+        op.execute("DROP INDEX message_search")
+        op.execute("DROP FUNCTION message_words")
+    last = 0
+    while rows := connection.execute(_WORDS, {"last": last}).all():
+        connection.execute(_FOLD, [{"id": id, "words": folded(words)} for id, words in rows])
+        last = rows[-1].id
+    if sqlite:
+        for statement in _SQLITE_SEARCH:
+            op.execute(statement)
+        return
+    # Where the extension cannot be had, a search finds the same by reading every message.
+    with suppress(sa.exc.DBAPIError), connection.begin_nested():
+        op.execute("CREATE EXTENSION IF NOT EXISTS pg_trgm")
+        op.execute("CREATE INDEX message_search ON messages USING gin (words gin_trgm_ops)")
 
 
 def _old_task(id: str, state: str, request: str) -> _OldTask:

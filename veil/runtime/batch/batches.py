@@ -15,7 +15,7 @@ from veil.core.encoding import dumps
 from veil.core.errors import StoreError, UsageError, ungrouped
 from veil.core.messages import JsonObject
 from veil.core.sessions import SessionInfo, derived_id, new_id
-from veil.core.tasks import Allowance, Task, TaskRequest
+from veil.core.tasks import Allowance, Status, Task, TaskRequest
 from veil.runtime.host import Host
 from veil.runtime.pool import SessionPool
 from veil.runtime.queue import names
@@ -112,11 +112,17 @@ class Batches:
                 return
             await anyio.sleep(0 if ready else _POLL_SECONDS)
 
-    async def items(self, batch_id: str, limit: int, offset: int = 0) -> Sequence[JsonObject]:
-        """A page of `results`, with the unfinished items too."""
-        batch_id = (await self.get(batch_id)).batch_id
-        found = await self._database.run(batches.listed, batch_id, offset, limit, self._me, finished=False)
-        return [_line(task, input) for _, input, task in found or ()]
+    async def items(
+        self, batch_id: str, limit: int, offset: int = 0, status: Status | None = None
+    ) -> Sequence[JsonObject]:
+        """A page of `results`, with the unfinished items too, and each one's `row`, from 1."""
+        id, run = (await self.get(batch_id)).batch_id, self._database.run
+        found = (
+            await run(batches.with_status, id, status, offset, limit, self._me)
+            if status
+            else await run(batches.listed, id, offset, limit, self._me, finished=False)
+        )
+        return [_line(task, input) | {"row": position + 1} for position, input, task in found or ()]
 
     async def cancel(self, batch_id: str) -> Batch:
         """Cancel every item that is not finished."""

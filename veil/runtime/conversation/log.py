@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from veil.core.events import Event, Recorded
 from veil.core.history import Audience, History
-from veil.core.messages import Message, Notice, user_message
+from veil.core.messages import Image, Message, Notice, user_message
 from veil.core.sessions import SessionInfo
 from veil.runtime.events import Published
 from veil.runtime.host import Host
@@ -62,8 +62,8 @@ class Log:
     async def collect_inbox(self, redact: Callable[[str], str]) -> list[Message]:
         """Turn what other processes have left for the session into user messages."""
 
-        def as_message(text: str) -> Message:
-            return replace(user_message(redact(text)), task_id=self.task_id)
+        def as_message(text: str, *images: Image) -> Message:
+            return replace(user_message(redact(text), *images), task_id=self.task_id)
 
         database, holder = self.host.database, self.host.holder.id
         return self._announce(

@@ -11,7 +11,7 @@ from veil.core.sessions import Branch, Match, SessionInfo, SessionRecord, new_id
 from veil.core.tasks import check_prompt
 from veil.runtime.host import Host
 from veil.runtime.supervisor import Supervisor
-from veil.store import inbox, messages, sessions
+from veil.store import inbox, messages, search, sessions
 from veil.store.database import write
 
 
@@ -39,10 +39,20 @@ class StoredSessions:
         raise NotFound("There is no session in this folder to continue. `veil sessions list` shows them all.")
 
     async def search(self, text: str, limit: int = 50) -> Sequence[Match]:
-        return await self._database.run(messages.search, text, limit)
+        return await self._database.run(search.search, text, limit)
 
-    async def messages(self, session_id: str, after: int = 0, limit: int | None = None) -> Sequence[Message]:
-        return await self._database.run(messages.read, (await self.get(session_id)).session_id, after, limit)
+    async def messages(
+        self,
+        session_id: str,
+        after: int = 0,
+        limit: int | None = None,
+        before: int | None = None,
+        *,
+        last: bool = False,
+    ) -> Sequence[Message]:
+        """The oldest first. `limit` keeps the first ones or, with `last`, the last."""
+        id = (await self.get(session_id)).session_id
+        return await self._database.run(messages.read, id, after, limit, before, last)
 
     async def record(self, session_id: str) -> SessionRecord:
         return await self._database.run(sessions.record, session_id)

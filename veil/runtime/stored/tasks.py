@@ -9,6 +9,7 @@ from typing import Any
 import anyio
 
 from veil.core.errors import NoTurn, UsageError
+from veil.core.messages import Image
 from veil.core.sessions import SessionInfo, new_id
 from veil.core.tasks import ACTIVE, Status, Task, TaskRequest, check_prompt
 from veil.runtime.host import Host
@@ -24,8 +25,7 @@ def new_task(
     session: SessionInfo, request: TaskRequest, task_id: str | None = None, parent_id: str | None = None
 ) -> Task:
     """Raises `UsageError` for a prompt that is empty or too long."""
-    if request.prompt.strip() or not request.images:
-        check_prompt(request.prompt)
+    check_prompt(request.prompt, *request.images)
     title = " ".join(request.prompt[: 10 * _TITLE].split())
     now, worktree = time.time(), worktree_of(Path(request.place.cwd))
     return Task(
@@ -61,8 +61,12 @@ class StoredTasks:
         parent_id: str | None = None,
         ids: Collection[str] | None = None,
         status: Status | None = None,
+        top_level: bool = False,
     ) -> Sequence[Task]:
-        """The newest first. Turns of a chat are left out unless asked for by session, id or status."""
+        """The newest first. Turns of a chat are left out unless asked for by session, id or status.
+
+        `top_level` leaves out the tasks of sub-agents, batches and schedules.
+        """
         return await self._database.run(
             tasks.page,
             self._host.holder,
@@ -72,6 +76,7 @@ class StoredTasks:
             parent_id=parent_id,
             ids=ids,
             status=status,
+            top_level=top_level,
         )
 
     async def request(self, task_id: str) -> TaskRequest:
@@ -86,13 +91,13 @@ class StoredTasks:
             return task
         raise NoTurn(f"No turn is running in session {info.session_id}. Send a message to start one.")
 
-    async def steer(self, session_id: str, text: str) -> Task:
+    async def steer(self, session_id: str, text: str, *images: Image) -> Task:
         """Give a session's running turn a message for its next step. Raises `NoTurn`."""
-        check_prompt(text)
+        check_prompt(text, *images)
         task = await self.running_in(session_id)
         if (handle := self._supervisor.get(task.session_id)) is None:
-            await self._database.run(inbox.post, task.session_id, text)
-        elif not handle.steer(text):
+            await self._database.run(inbox.post, task.session_id, text, images)
+        elif not handle.steer(text, *images):
             raise NoTurn("The turn has just ended. Send the text as a message.")
         return task
 

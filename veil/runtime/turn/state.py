@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 
 from veil.core.asking import Approval, Asker, Decision, Postponed, Question
-from veil.core.messages import Message, user_message
+from veil.core.messages import Image, Message, user_message
 from veil.core.tasks import Task, TaskRequest
 from veil.runtime.conversation.log import Log
 from veil.store import tasks
@@ -41,10 +41,10 @@ class TurnState:
         """The user has written since the last step. Silent text never keeps a turn going."""
         return self._inbox or any(not message.automatic for message in self._steering)
 
-    def steer(self, text: str, *, silent: bool = False) -> bool:
+    def steer(self, text: str, *images: Image, silent: bool = False) -> bool:
         """Keep text for the next step. False if the turn is ending."""
         if not self.ending:
-            self._steering.append(user_message(self.redact(text), automatic=silent))
+            self._steering.append(user_message(self.redact(text), *images, automatic=silent))
         return not self.ending
 
     def check_inbox(self) -> None:

@@ -1,12 +1,12 @@
 """Batches of tasks."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 
 from veil.core.batches import Batch
-from veil.core.tasks import Task
+from veil.core.tasks import Status, Task
 from veil.server.bodies import NewBatch
 from veil.server.replies import Json
 from veil.server.routes.common import Id, ThePage, TheRuntime
@@ -18,6 +18,8 @@ router = APIRouter(tags=["batches"])
 class BatchTask(Task):
     input: Any
     """What its prompt was made from."""
+    row: int
+    """Its place in the input, from 1."""
 
 
 @router.get("/batches", response_model=list[Batch])
@@ -40,9 +42,14 @@ async def show_batch(runtime: TheRuntime, batch_id: Id) -> Json:
 
 
 @router.get("/batches/{batch_id}/tasks", response_model=list[BatchTask])
-async def list_batch_tasks(runtime: TheRuntime, batch_id: Id, page: ThePage) -> Json:
+async def list_batch_tasks(
+    runtime: TheRuntime,
+    batch_id: Id,
+    page: ThePage,
+    status: Annotated[Status | None, Query(description="Only those with this status.")] = None,
+) -> Json:
     """In the order of the input."""
-    return page.reply(await runtime.batches.items(batch_id, page.wanted, page.offset))
+    return page.reply(await runtime.batches.items(batch_id, page.wanted, page.offset, status))
 
 
 @router.post("/batches/{batch_id}/cancel", response_model=Batch)

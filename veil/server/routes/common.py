@@ -11,6 +11,8 @@ from veil.server.bodies import MAX_SEQ
 from veil.server.replies import Json
 
 Limit = Annotated[int, Query(ge=1, le=1000, description="At most this many.")]
+After = Annotated[int, Query(ge=0, le=MAX_SEQ, description="Start after the message with this `seq`.")]
+TopLevel = Annotated[bool, Query(description="Leave out those of sub-agents, batches and schedules.")]
 Id = Annotated[str, Path(max_length=200, description="The id, or any unique start of it.")]
 
 

@@ -5,11 +5,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from veil.core.asking import Request
+from veil.core.messages import JsonObject
 from veil.core.sessions import Branch, Match, SessionInfo, SessionRecord
 from veil.core.tasks import Status
 from veil.server.bodies import Forking, NewSession, Rewinding, SessionChanges
 from veil.server.replies import Json
-from veil.server.routes.common import Id, ThePage, TheRuntime
+from veil.server.routes.common import Id, ThePage, TheRuntime, TopLevel
 
 router = APIRouter(tags=["sessions"])
 
@@ -17,17 +19,26 @@ router = APIRouter(tags=["sessions"])
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ListedSession(SessionInfo):
     status: Status | None
-    """That of its latest turn."""
+    pending: Request | None
+    sleeping_until: float | None
+    """These three are its latest turn's."""
 
 
 @router.get("/sessions", response_model=list[ListedSession])
-async def list_sessions(runtime: TheRuntime, page: ThePage) -> Json:
+async def list_sessions(runtime: TheRuntime, page: ThePage, top_level: TopLevel = False) -> Json:
     """The most recently used first, from all folders."""
-    found = await runtime.sessions.list(page.wanted, page.offset)
-    turns = await runtime.tasks.list(None, ids=[info.task_id for info in found if info.task_id])
-    statuses = {task.session_id: task.status for task in turns}
-    listed = (ListedSession(**asdict(info), status=statuses.get(info.session_id)) for info in found)
-    return page.reply(list(listed))
+    found = await runtime.sessions.list(page.wanted, page.offset, top_level=top_level)
+    latest = await runtime.tasks.list(None, ids=[info.task_id for info in found if info.task_id])
+    turns = {task.session_id: task for task in latest}
+
+    def listed(info: SessionInfo) -> ListedSession:
+        turn = turns.get(info.session_id)
+        state: JsonObject = {
+            name: getattr(turn, name, None) for name in ("status", "pending", "sleeping_until")
+        }
+        return ListedSession(**asdict(info), **state)
+
+    return page.reply(list(map(listed, found)))
 
 
 @router.post("/sessions", response_model=SessionInfo, status_code=201)
@@ -44,7 +55,7 @@ async def search_sessions(
     page: ThePage,
     q: Annotated[str, Query(max_length=1000, description="No character is an operator.")],
 ) -> Json:
-    """Sessions with a message that has all these words, the newest first."""
+    """Sessions with a message that has all these words, or parts of words, the newest first."""
     return page.cut(await runtime.sessions.search(q, page.offset + page.wanted))
 
 

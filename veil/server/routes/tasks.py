@@ -8,7 +8,7 @@ from veil.core.tasks import Task
 from veil.runtime.approvals import Pending
 from veil.server.bodies import Answer, NewTask, Options
 from veil.server.replies import Json
-from veil.server.routes.common import Id, ThePage, TheRuntime
+from veil.server.routes.common import Id, ThePage, TheRuntime, TopLevel
 
 router = APIRouter()
 
@@ -18,11 +18,14 @@ async def list_tasks(
     runtime: TheRuntime,
     page: ThePage,
     session_id: Annotated[str | None, Query(max_length=200, description="Only this session's.")] = None,
+    top_level: TopLevel = False,
 ) -> Json:
     """The newest first. The turns of a chat are listed only with `session_id`."""
     if session_id is not None:
         session_id = (await runtime.sessions.get(session_id)).session_id
-    return page.reply(await runtime.tasks.list(page.wanted, page.offset, session_id=session_id))
+    return page.reply(
+        await runtime.tasks.list(page.wanted, page.offset, session_id=session_id, top_level=top_level)
+    )
 
 
 @router.post("/tasks", response_model=Task, status_code=202, tags=["tasks"])
@@ -58,9 +61,14 @@ async def resume_task(runtime: TheRuntime, task_id: Id, body: Options | None = N
 
 
 @router.get("/approvals", response_model=list[Pending], tags=["approvals"])
-async def list_approvals(runtime: TheRuntime, page: ThePage) -> Json:
+async def list_approvals(
+    runtime: TheRuntime,
+    page: ThePage,
+    elsewhere: Annotated[bool, Query(description="Also list what other processes ask their users.")] = False,
+) -> Json:
     """The calls that wait for approval, and the questions that wait for an answer."""
-    return page.cut(await runtime.approvals.pending())
+    others = await runtime.approvals.elsewhere() if elsewhere else []
+    return page.cut([*await runtime.approvals.pending(), *others])
 
 
 @router.post("/approvals/{approval_id}", response_model=Task, tags=["approvals"])

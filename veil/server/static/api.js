@@ -6,14 +6,20 @@ export const token = {
   set: (value) => sessionStorage.setItem("token", value.trim().replace(/[^ -~]/g, "?")),
 };
 
+const OFFLINE = "The server does not answer. Is veil serve still running?";
+
+/** The error has a `status` if the server refused. Without one, the request may have been carried out. */
 async function request(method, path, { body, signal, headers } = {}) {
   headers = { authorization: `Bearer ${token.get()}`, ...headers };
   let response;
   try {
     response = await fetch(`/v1${path}`, { method, headers, signal, body: JSON.stringify(body) });
   } catch (error) {
-    throw signal?.aborted ? error : new Error("The server does not answer. Is veil serve still running?");
+    if (signal?.aborted) throw error;
+    dispatchEvent(new CustomEvent("connection", { detail: OFFLINE }));
+    throw new Error(OFFLINE);
   }
+  dispatchEvent(new CustomEvent("connection", { detail: "" }));
   if (response.ok) return response;
   if (response.status === 401) dispatchEvent(new Event("unauthorized"));
   const reply = await response.json().catch(() => null);
@@ -21,9 +27,28 @@ async function request(method, path, { body, signal, headers } = {}) {
   throw Object.assign(error, { status: response.status, kind: reply?.error?.kind });
 }
 
-export const call = async (method, path, body) => (await request(method, path, { body })).json();
+export const call = async (method, path, body, headers) => (await request(method, path, { body, headers })).json();
 export const get = (path) => call("GET", path);
-export const post = (path, body) => call("POST", path, body);
+
+/** A path with those of the parameters that have a value. */
+export function query(path, parameters) {
+  const given = Object.entries(parameters).filter(([, value]) => value != null && value !== "");
+  return `${path}?${new URLSearchParams(given)}`;
+}
+
+const unanswered = new Map();
+
+/** If the reply is lost, the same request goes with the same key next time, and the server acts on it once. */
+export async function post(path, body, key) {
+  if (key) return call("POST", path, body, { "idempotency-key": key });
+  const same = JSON.stringify([path, body]);
+  key = unanswered.get(same) ?? crypto.randomUUID();
+  unanswered.delete(same);
+  return post(path, body, key).catch((error) => {
+    if (!error.status) unanswered.set(same, key);
+    throw error;
+  });
+}
 
 /** The first `count` items of a paged list, and whether there are more. */
 export async function list(path, count = Infinity) {
@@ -47,18 +72,21 @@ async function visible() {
   }
 }
 
-/** Call `work` now and every few seconds, while the tab is in view. */
-export async function poll(signal, work, { seconds = 2, failed = () => {} } = {}) {
-  while (!signal.aborted) {
-    await work().catch(failed);
+export const ignore = () => {};
+
+/** Call `work` every few seconds while the tab is in view or, with `always`, even while it is not. */
+export async function poll(signal, work, { seconds = 2, always = false } = {}) {
+  for (;;) {
     await sleep(seconds * 1000);
-    await visible();
+    if (!always) await visible();
+    if (signal.aborted) return;
+    await work().catch(ignore);
   }
 }
 
-/** Pass on a session's events until `signal` aborts, taking up each lost connection where it broke off. */
-export async function follow(sessionId, signal, heard, lost) {
-  let lastId = "0";
+/** Pass on a session's events after message `after` until `signal` aborts. A lost connection is taken up again. */
+export async function follow(sessionId, after, signal, heard, lost) {
+  let lastId = String(after);
   while (!signal.aborted) {
     // A browser allows six connections to one server, so a hidden tab gives its own up.
     const hidden = new AbortController();
@@ -71,10 +99,11 @@ export async function follow(sessionId, signal, heard, lost) {
         signal: AbortSignal.any([signal, hidden.signal]),
       });
       for await (const { id, data } of events(response.body)) {
+        if (signal.aborted) break;
         lastId = id ?? lastId;
         if (data) heard(JSON.parse(data));
       }
-      lost(new Error("The connection has ended."));
+      if (!signal.aborted) lost(new Error("The connection has ended."));
     } catch (error) {
       if (!signal.aborted) lost(error);
     }

@@ -1,64 +1,93 @@
-// What waits for the user: calls to approve and questions to answer.
+// What waits for the user: calls to approve and questions to answer. The tab's title says so too.
 
-import { all, post } from "./api.js";
-import { argumentsOf, diffOf } from "./calls.js";
-import { action, button, empty, h } from "./dom.js";
+import { all, ignore, post } from "./api.js";
+import { argumentsOf, diffOf, subject } from "./calls.js";
+import { action, deliberate, empty, h } from "./dom.js";
+import { kept, saved } from "./drafts.js";
 import { printable } from "./words.js";
 
-const lists = new Set();
+const watchers = new Set();
 let pending = [];
+let [asked, answered] = [0, 0];
+let title = null;
 
-export async function refreshApprovals() {
-  pending = await all("/approvals");
-  const mark = document.getElementById("waiting");
-  mark.hidden = !pending.length;
-  mark.textContent = pending.length;
-  for (const draw of lists) draw();
+export function setTitle(name) {
+  title = name;
+  document.title = [pending.length > 0 && `(${pending.length}) Waiting`, name, "Veil"].filter(Boolean).join(" · ");
 }
 
-function card({ approval_id, session_id, title, request }, withLink) {
-  const answer = async (text) => {
-    await post(`/approvals/${approval_id}`, { answer: text }).finally(refreshApprovals);
+export async function refreshRequests() {
+  const mine = ++asked;
+  const found = await all("/approvals?elsewhere=true");
+  if (mine < answered) return;
+  [pending, answered] = [found, mine];
+  for (const mark of document.querySelectorAll(".waiting-count")) {
+    mark.hidden = !pending.length;
+    if (mark.textContent !== String(pending.length)) mark.textContent = pending.length;
+  }
+  setTitle(title);
+  for (const watcher of watchers) watcher(pending);
+}
+
+/** Give `watcher` the open requests, now and after each look at them. */
+export function watchRequests(signal, watcher) {
+  if (signal.aborted) return;
+  watchers.add(watcher);
+  signal.addEventListener("abort", () => watchers.delete(watcher));
+  watcher(pending);
+}
+
+export const answer = ({ approval_id }, text, key) =>
+  post(`/approvals/${approval_id}`, { answer: text }, key).finally(() => refreshRequests().catch(ignore));
+
+/** The prefix keeps a reason such as "ok" from being read as a yes. */
+export const denial = (reason) => (reason ? `No: ${reason}` : "no");
+
+function card(item, withLink) {
+  const { approval_id, task_id, session_id, title, request, elsewhere } = item;
+  // By the call, since a request that is put again after a restart has a new id.
+  const draft = `answer:${task_id}:${request.call?.id ?? request.call_id}`;
+  const give = async (text) => {
+    await answer(item, text);
+    saved.set(draft, null);
     document.querySelector("main textarea")?.focus();
   };
-  const link = withLink && h("a", { href: `#/sessions/${session_id}` }, title || session_id);
-  const form = (label, attributes, submit, content) => {
-    const input = h("input.grow", { "aria-label": label, placeholder: label, ...attributes });
-    const onsubmit = action(() => submit(input.value.trim()));
-    return h("form.request", { onsubmit, "aria-label": request.type }, link, content(input));
+  const choice = (label, text, spec) => deliberate(label, approval_id, () => give(text), spec);
+  const form = ({ heading, body, field, choices, submit, read }) => {
+    const input = kept(h("input.grow", { "aria-label": field, placeholder: field, required: !read }), draft);
+    const onsubmit = action(() => give((read ?? String)(input.value.trim())));
+    const controls = elsewhere ? h("p.muted", "Answer it in the terminal or editor that runs this turn.") : h(".row", choices, input, submit);
+    const link = withLink && h("a", { href: `#/sessions/${session_id}` }, title || session_id);
+    return h("form.request", { onsubmit, "aria-label": request.type }, link, body, h("footer", heading, controls));
   };
   if (request.type === "question") {
-    const options = request.options.map((option) => button(option, () => answer(option)));
-    return form("Your answer", { required: true }, answer, (input) => [
-      h("b", "The agent asks"),
-      h("p.text", printable(request.text)),
-      h(".row", options, input, h("button.primary", "Answer")),
-    ]);
+    return form({
+      body: [h("b", "The agent asks"), h("p.text", printable(request.text))],
+      field: "Your answer",
+      choices: request.options.map((option) => choice(option, option)),
+      submit: deliberate("Answer", approval_id, null, ".primary"),
+    });
   }
-  // The prefix keeps a reason such as "ok" from being read as a yes.
-  const deny = (reason) => answer(reason ? `No: ${reason}` : "no");
   const { call, diff, grant } = request;
-  return form("Reason, if you deny", {}, deny, (input) => [
-    h("b", `Allow ${printable(call.name)}?`),
-    h("p.muted", printable(request.reason)),
-    diff ? [h("code", printable(String(call.arguments.path ?? ""))), diffOf(diff)] : argumentsOf(call),
-    grant && h("p.muted", "For the session, this allows ", h("code", printable(grant)), "."),
-    h(
-      ".row",
-      button("Allow once", () => answer("once"), ".primary"),
-      grant && button("Allow for the session", () => answer("session")),
-      input,
-      h("button.danger", "Deny"),
-    ),
-  ]);
+  return form({
+    body: [h("p.muted", printable(request.reason)), diff ? diffOf(diff) : argumentsOf(call)],
+    heading: [
+      h("p.asked", h("b", `Allow ${printable(call.name)}?`), h("code", printable(subject(call).slice(0, 1000)))),
+      grant && !elsewhere && h("p.muted", "For the session, this allows ", h("code", printable(grant)), "."),
+    ],
+    field: "Reason, if you deny",
+    choices: [choice("Allow once", "once", ".primary"), grant && choice("Allow for the session", "session")],
+    submit: deliberate("Deny", approval_id, null, ".danger"),
+    read: denial,
+  });
 }
 
 /** Those of one session, or all. A card stays as it is while it is open, with whatever is typed in it. */
 export function requestList(signal, sessionId) {
   const element = h(".requests", { "aria-live": "polite" });
   const cards = new Map();
-  const draw = () => {
-    const shown = pending.filter((item) => !sessionId || item.session_id === sessionId);
+  watchRequests(signal, (open) => {
+    const shown = open.filter((item) => !sessionId || item.session_id === sessionId);
     for (const [id, old] of cards) {
       if (shown.some((item) => item.approval_id === id)) continue;
       old.remove();
@@ -67,14 +96,12 @@ export function requestList(signal, sessionId) {
     for (const item of shown.filter(({ approval_id }) => !cards.has(approval_id))) {
       cards.set(item.approval_id, element.appendChild(card(item, !sessionId)));
     }
-  };
-  lists.add(draw);
-  signal.addEventListener("abort", () => lists.delete(draw));
-  draw();
+  });
   return element;
 }
 
 export function approvalsView(signal) {
   const none = empty("Nothing is waiting", "Calls that need approval, and agents' questions, come here.");
+  setTitle("Approvals");
   return h(".report", h("h1", "Approvals"), requestList(signal), none);
 }

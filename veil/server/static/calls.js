@@ -6,11 +6,12 @@ import { count, printable } from "./words.js";
 const SUBJECTS = ["command", "pattern", "path", "url", "query", "question", "name", "agent", "scope", "seconds"];
 const DIFF_LINES = 400;
 const OPEN_DIFF_LINES = 30;
+const LIVE_CHARACTERS = 4000;
 
 const json = (value) => JSON.stringify(value, null, 2);
 const block = (text, spec = "") => h(`pre${spec}`, { tabindex: 0 }, printable(text));
 
-function subject(call, cwd) {
+export function subject(call, cwd) {
   if (call.malformed != null) return call.malformed;
   if (Array.isArray(call.arguments.todos)) return count(call.arguments.todos.length, "item");
   const key = SUBJECTS.find((name) => name in call.arguments);
@@ -46,12 +47,15 @@ export function imageOf({ media_type, data }) {
   return known && h("img.attached", { src: `data:${media_type};base64,${data}`, alt: "An attached image" });
 }
 
-function outcome(call, result) {
+export const lineCounts = (added, removed) => [h("span.good", `+${added}`), " ", h("span.bad", `-${removed}`)];
+
+function outcome(call, result, denied) {
+  if (denied) return h("span.warn", "denied");
   if (result.is_error) return h("span.bad", call.name === "bash" ? lastLine(result.text) : "failed");
   if (result.diff) {
     const lines = changedLines(result.diff);
-    const signed = (sign) => sign + lines.filter((line) => line[0] === sign).length;
-    return [h("span.good", signed("+")), " ", h("span.bad", signed("-"))];
+    const signed = (sign) => lines.filter((line) => line[0] === sign).length;
+    return lineCounts(signed("+"), signed("-"));
   }
   if (result.images.length) return count(result.images.length, "image");
   if (call.name === "bash") return lastLine(result.text) || "no output";
@@ -64,6 +68,8 @@ const lastLine = (text) => printable(text.trim().split("\n").pop().slice(0, 100)
 export class CallView {
   #call;
   #result = null;
+  #denied = false;
+  #output = "";
   #outcome = h("span.outcome", "no result yet");
   #body = h(".body");
 
@@ -71,17 +77,39 @@ export class CallView {
     this.#call = call;
     const about = h("code", printable(subject(call, cwd).slice(0, 300)));
     const summary = h("summary", h("b", printable(call.name)), about, this.#outcome);
-    this.element = h("details.call", { ontoggle: () => this.#draw() }, summary, this.#body);
+    this.element = h("details.call", { ontoggle: () => this.#toggled() }, summary, this.#body);
   }
 
   start() {
     this.#outcome.textContent = "running…";
   }
 
+  /** More of what it prints while it runs. */
+  print(text) {
+    if (this.#result) return;
+    this.#output = (this.#output + text).slice(-LIVE_CHARACTERS);
+    this.#outcome.textContent = lastLine(this.#output) || "running…";
+    this.#draw();
+  }
+
+  deny() {
+    this.#denied = true;
+    this.#outcome.replaceChildren(outcome(this.#call, this.#result, true));
+  }
+
   finish(result) {
     this.#result = result;
-    fill(this.#outcome, outcome(this.#call, result));
+    fill(this.#outcome, outcome(this.#call, result, this.#denied));
     if (result.diff && changedLines(result.diff).length <= OPEN_DIFF_LINES) this.element.open = true;
+    this.#draw();
+  }
+
+  #toggled() {
+    if (this.element.open !== this.#body.hasChildNodes()) this.#draw();
+  }
+
+  unfold() {
+    this.element.open = true;
     this.#draw();
   }
 
@@ -90,6 +118,7 @@ export class CallView {
     const result = this.#result;
     if (!this.element.open) return fill(this.#body);
     if (result?.diff && !result.is_error) return fill(this.#body, diffOf(result.diff));
-    fill(this.#body, argumentsOf(this.#call), result?.text ? block(result.text) : null, result?.images.map(imageOf));
+    const text = result ? result.text : this.#output;
+    fill(this.#body, argumentsOf(this.#call), text ? block(text) : null, result?.images.map(imageOf));
   }
 }

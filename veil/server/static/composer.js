@@ -1,119 +1,111 @@
-// The box that sends a message, steers a running turn, or stops it.
+// The form around a draft: its keys, its buttons, and the list of slash commands.
 
-import { all } from "./api.js";
-import { action, button, fill, h, select, toast } from "./dom.js";
+import { button, composing, fill, h, toast } from "./dom.js";
 
-const MODES = [
-  ["", "Mode: as configured"],
-  ["default", "Ask first"],
-  ["acceptEdits", "Accept edits"],
-  ["plan", "Plan only"],
-  ["bypassPermissions", "Never ask"],
-];
+const COMMANDS_SHOWN = 8;
 
-/** What was typed and chosen, by session, so that it survives a look at another view. */
-const kept = new Map();
+/** Offers the commands that fit, while the box holds nothing but the start of one. */
+class CommandMenu {
+  element = h(".commands", { role: "listbox", "aria-label": "Commands" });
+  commands = [];
+  #draft;
+  #fitting = [];
+  #chosen = 0;
 
-export const keepChoices = (from, to) => kept.set(to, { ...kept.get(from), text: "" });
+  constructor(draft) {
+    this.#draft = draft;
+  }
 
-const base64 = (file) =>
-  new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result.split(",")[1]);
-    reader.onerror = () => reject(reader.error);
-    reader.readAsDataURL(file);
-  });
+  update() {
+    const typed = /^\/(\S*)$/.exec(this.#draft.box.value)?.[1].toLowerCase();
+    const place = ({ name }) => name.toLowerCase().indexOf(typed);
+    const fitting = typed == null ? [] : this.commands.filter((command) => place(command) >= 0);
+    this.#show(fitting.sort((a, b) => place(a) - place(b) || a.name.localeCompare(b.name)).slice(0, COMMANDS_SHOWN));
+  }
+
+  /** Whether it has used the key. Enter on a whole name is left to send it. */
+  handles({ key, shiftKey }) {
+    const [fitting, step] = [this.#fitting, { ArrowDown: 1, ArrowUp: -1 }[key]];
+    if (!fitting.length || shiftKey) return false;
+    const command = fitting[this.#chosen];
+    if (step) this.#show(fitting, (this.#chosen + step + fitting.length) % fitting.length);
+    else if (key === "Escape") this.close();
+    else if (key === "Tab" || (key === "Enter" && this.#draft.box.value !== `/${command.name}`)) this.#take(command);
+    else return false;
+    return true;
+  }
+
+  close() {
+    this.#show([]);
+  }
+
+  #take({ name }) {
+    this.#draft.text = `/${name} `;
+    this.#draft.box.focus();
+    this.close();
+  }
+
+  #show(fitting, chosen = 0) {
+    if (!fitting.length && !this.#fitting.length) return;
+    [this.#fitting, this.#chosen] = [fitting, chosen];
+    const option = (command, index) =>
+      h(
+        ".row",
+        { role: "option", "aria-selected": String(index === chosen), onclick: () => this.#take(command) },
+        h("code", `/${command.name} ${command.argument_hint ?? ""}`.trim()),
+        h("span.muted.grow", command.description),
+      );
+    fill(this.element, fitting.map(option));
+  }
+}
 
 export class Composer {
-  #running = false;
-  #files = [];
-  #attached = h(".row");
-  #submit = h("button.primary");
-  #box = h("textarea", { rows: 1, "aria-label": "Message" });
+  #draft;
+  #menu;
   #stop;
-  #choices;
-  #kept;
+  #submit = h("button.primary");
 
-  /** `handlers` has `send(body)` and, for a stored session, `steer(text)` and `stop()`. */
-  constructor(key, handlers, ...moreChoices) {
-    if (!kept.has(key)) kept.set(key, { text: "" });
-    this.#kept = kept.get(key);
-    this.#box.value = this.#kept.text;
-    this.#stop = button("Stop", () => handlers.stop(), ".danger");
-    this.#choices = h(".row.grow", moreChoices, this.#choice("Permission mode", "permission_mode", MODES));
-    const onsubmit = action(() => this.#send(handlers));
-    const controls = h(".row", this.#choices, this.#stop, this.#submit);
-    this.element = h("form.composer", { onsubmit }, this.#attached, this.#box, controls);
-    this.#box.addEventListener("input", () => (this.#kept.text = this.#box.value));
-    this.#box.addEventListener("paste", (event) => this.#attach(event, event.clipboardData.files));
-    this.#box.addEventListener("drop", (event) => this.#attach(event, event.dataTransfer.files));
-    this.#box.addEventListener("keydown", (event) => {
-      if (event.key === "Escape" && this.#running) this.#stop.click();
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-      event.preventDefault();
-      this.element.requestSubmit();
+  /** `send()` sends the draft, and `stop()` stops the turn. `controls` go below the box. */
+  constructor(draft, label, { send, stop }, ...controls) {
+    this.#draft = draft;
+    this.#menu = new CommandMenu(draft);
+    this.#stop = button("Stop", stop, ".danger");
+    draft.box.ariaLabel = label;
+    const picker = h("input", { type: "file", accept: "image/png,image/jpeg,image/gif,image/webp", multiple: true, hidden: true });
+    picker.addEventListener("change", () => {
+      draft.attach([...picker.files]);
+      picker.value = "";
     });
-    this.running = false;
-    this.#offerProviders().catch((error) => error.kind === "settings" || toast(error.message));
+    const onsubmit = (event) => {
+      event.preventDefault();
+      this.#menu.close();
+      send().catch((error) => toast(error.message));
+    };
+    const events = { onsubmit, oninput: () => this.#menu.update(), onkeydown: (event) => this.#press(event) };
+    const attach = button("Attach", () => picker.click(), ".plain");
+    const row = h(".row", h(".row.grow", controls), picker, attach, this.#stop, this.#submit);
+    this.element = h("form.composer", events, this.#menu.element, draft.element, row);
   }
 
-  set running(running) {
-    this.#running = running;
-    this.#stop.hidden = !running;
-    this.#submit.textContent = running ? "Steer" : "Send";
-    this.#box.placeholder = running ? "Steer the running turn. Esc stops it." : "Message the agent";
+  set commands(commands) {
+    this.#menu.commands = commands;
+    this.#menu.update();
   }
 
-  get options() {
-    return { prefer: this.#kept.prefer || null, permission_mode: this.#kept.permission_mode || null };
+  /** What sending will do, as the button's word and the empty box's. */
+  offer(verb, hint, { stoppable = false } = {}) {
+    if (this.#submit.textContent !== verb) this.#submit.textContent = verb;
+    this.#draft.box.placeholder = hint;
+    this.#stop.hidden = !stoppable;
+    return this;
   }
 
-  focus() {
-    this.#box.focus();
-  }
-
-  /** Put text before whatever is typed already. */
-  restore(text) {
-    this.#kept.text = this.#box.value = [text, this.#box.value].filter(Boolean).join("\n");
-    this.focus();
-  }
-
-  #choice(label, name, options) {
-    const element = select(label, options, this.#kept[name]);
-    element.addEventListener("change", () => (this.#kept[name] = element.value));
-    return element;
-  }
-
-  async #offerProviders() {
-    const providers = (await all("/providers")).map(({ name }) => [name, `${name} first`]);
-    const options = [["", "Providers: as configured"], ...providers];
-    if (providers.length > 1) this.#choices.append(this.#choice("Provider", "prefer", options));
-  }
-
-  #attach(event, files) {
-    const images = [...files].filter((file) => file.type.startsWith("image/"));
-    if (!images.length) return;
+  #press(event) {
+    if (event.target !== this.#draft.box || composing(event)) return;
+    if (this.#menu.handles(event)) return event.preventDefault();
+    if (event.key === "Escape" && !this.#stop.hidden) this.#stop.click();
+    if (event.key !== "Enter" || event.shiftKey) return;
     event.preventDefault();
-    this.#setFiles([...this.#files, ...images]);
-  }
-
-  #setFiles(files) {
-    this.#files = files;
-    const without = (file) => () => this.#setFiles(files.filter((other) => other !== file));
-    fill(this.#attached, files.map((file) => button(`${file.name} ×`, without(file))));
-  }
-
-  async #send({ send, steer }) {
-    const prompt = this.#box.value;
-    if (!prompt.trim()) return;
-    this.#kept.text = this.#box.value = "";
-    try {
-      if (this.#running && (await steer(prompt))) return;
-      await send({ prompt, images: await Promise.all(this.#files.map(base64)), ...this.options });
-      this.#setFiles([]);
-    } catch (error) {
-      this.restore(prompt);
-      throw error;
-    }
+    this.element.requestSubmit();
   }
 }

@@ -41,9 +41,9 @@ export function whenChanged(draw) {
 
 let toastTimer;
 
-export function toast(text) {
+export function toast(text, tone = "") {
   const box = document.getElementById("toast");
-  box.textContent = text;
+  [box.textContent, box.className] = [text, tone];
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => box.replaceChildren(), 8000);
 }
@@ -68,15 +68,25 @@ export function action(work) {
 export const button = (label, work, spec = "", key = label) =>
   h(`button${spec}`, { type: "button", "data-key": key, onclick: action(work) }, label);
 
+/** A button whose click is hard to take back. `subject` names what it acts on, for clicks.js. */
+export function deliberate(label, subject, work, spec = "") {
+  const key = `${label} ${subject}`;
+  return h(`button${spec}`, { type: work ? "button" : null, "data-key": key, "data-acts": key, onclick: work ? action(work) : null }, label);
+}
+
+/** Whether the key belongs to an input method. Safari ends the composition before it reports that key. */
+export const composing = (event) => event.isComposing || event.keyCode === 229;
+
 export const empty = (title, ...words) => h(".empty", h("strong", title), h("p", ...words));
 
-export const badge = (status) => h(`span.badge.${status}`, status);
+export const badge = (status, words = status) => h(`span.badge.${status}`, words);
 
-/** A heading that starts with ">" aligns its column to the right. */
+/** A heading that starts with ">" aligns its column to the right. On a phone, each cell has its own heading. */
 export function table(headings, rows) {
   const cell = (tag, index) => tag + (headings[index].startsWith(">") ? ".right" : "");
-  const head = headings.map((name, index) => h(cell("th", index), { scope: "col" }, name.replace(">", "")));
-  const body = rows.map((row) => h("tr", row.map((value, index) => h(cell("td", index), value))));
+  const names = headings.map((name) => name.replace(">", ""));
+  const head = names.map((name, index) => h(cell("th", index), { scope: "col" }, name));
+  const body = rows.map((row) => h("tr", row.map((value, index) => h(cell("td", index), { "data-name": names[index] || null }, value))));
   return h(".scroll", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
 
@@ -85,14 +95,16 @@ export function select(label, options, chosen) {
   return h("select", { "aria-label": label, title: label }, options.map(option));
 }
 
+export const checkbox = (label, attributes) => h("label.row", h("input", { type: "checkbox", ...attributes }), label);
+
 /** Resolves to whether the user agreed. */
 export function confirmed(question, verb, ...fields) {
   const buttons = h(
     ".row.end",
     h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
-    h("button.primary", { value: "yes" }, verb),
+    h("button.primary", { value: "yes", "data-acts": question }, verb),
   );
-  const form = h("form", { method: "dialog" }, h("p", question), fields, buttons);
+  const form = h("form", { method: "dialog" }, h("p.text", question), fields, buttons);
   const dialog = h("dialog", { "aria-label": verb }, form);
   document.body.append(dialog);
   dialog.showModal();

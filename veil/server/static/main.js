@@ -1,22 +1,33 @@
 // The way in: the token, the view that the address names, and the keys.
 
-import { poll, token } from "./api.js";
-import { approvalsView, refreshApprovals } from "./approvals.js";
+import { ignore, poll, token } from "./api.js";
+import { approvalsView, refreshRequests, setTitle } from "./approvals.js";
+import { batchView } from "./batches.js";
+import { changesView } from "./changes.js";
+import { guardClicks } from "./clicks.js";
 import { button, empty, fill, h } from "./dom.js";
 import { providersView, refreshProviders } from "./providers.js";
-import { newSessionView, sessionView } from "./session.js";
+import { sessionView } from "./session.js";
 import { markCurrent, refreshSessions } from "./sidebar.js";
-import { batchView, tasksView } from "./tasks.js";
+import { startView } from "./start.js";
+import { taskView } from "./task.js";
+import { tasksView } from "./tasks.js";
 import { usageView } from "./usage.js";
 
+/** Each takes a signal that aborts when the user leaves it, and the rest of the address. */
 const VIEWS = new Map([
   ["sessions", sessionView],
+  ["changes", changesView],
   ["approvals", approvalsView],
-  ["tasks", tasksView],
+  ["tasks", (signal, id) => (id ? taskView : tasksView)(signal, id)],
   ["batches", batchView],
   ["providers", providersView],
   ["usage", usageView],
 ]);
+const WHY = {
+  new: "Whoever can use this page can run commands as you, so each tab needs the token.",
+  stale: "The server no longer takes this tab's token: it makes a new one each time it starts. What you typed is kept.",
+};
 const THEMES = ["system", "light", "dark"];
 
 const byId = (id) => document.getElementById(id);
@@ -33,51 +44,56 @@ async function show() {
   viewing.abort();
   viewing = new AbortController();
   const signal = AbortSignal.any([viewing.signal, admitted.signal]);
-  const [, name, id = ""] = location.hash.split("/");
-  document.title = "Veil";
+  const [, name, ...rest] = location.hash.split("/");
+  setTitle(null);
   showMenu(false);
   markCurrent();
   let view;
   try {
-    view = await (VIEWS.get(name) ?? newSessionView)(signal, encodeURIComponent(id));
+    view = await (VIEWS.get(name) ?? startView)(signal, ...rest.map(encodeURIComponent));
   } catch (error) {
     const title = { not_found: "Not found", settings: "Veil is not set up" }[error.kind] ?? "This cannot be shown";
     view = empty(title, h("span.text", error.message), button("Try again", show));
   }
   if (signal.aborted) return;
   fill(main, view);
+  view.dispatchEvent(new Event("shown"));
   (main.querySelector(".composer textarea") ?? main).focus({ preventScroll: true });
 }
 
 async function enter() {
   admitted.abort();
   const { signal } = (admitted = new AbortController());
-  await refreshProviders().catch(() => {}); // first, so that their colours follow the settings
+  await refreshProviders().catch(ignore); // first, so that their colours follow the settings
   if (signal.aborted) return;
   byId("login").hidden = true;
   byId("app").hidden = false;
-  const refresh = async () => {
-    await Promise.all([refreshSessions(), refreshApprovals()]);
-    byId("offline").replaceChildren();
-  };
-  poll(signal, refresh, { failed: (error) => (byId("offline").textContent = error.message) });
+  byId("token").value = "";
+  refreshRequests().then(refreshSessions).catch(ignore);
+  poll(signal, refreshSessions);
+  poll(signal, refreshRequests, { always: true }); // for the tab's title
   // Seldom, since with no providers in the settings each request makes the server look for some.
   poll(signal, refreshProviders, { seconds: 30 });
   show();
 }
 
-function askForToken(refused) {
+function askForToken() {
+  if (admitted.signal.aborted) return;
   admitted.abort();
+  const typed = !byId("login").hidden;
+  if (!typed) byId("why").textContent = token.get() ? WHY.stale : WHY.new;
   byId("app").hidden = true;
   byId("login").hidden = false;
-  byId("refused").hidden = !refused;
+  byId("refused").hidden = !typed;
   byId("token").select();
   byId("token").focus();
 }
 
+const tokenIn = (link) => new URLSearchParams(link.slice(link.indexOf("#") + 1)).get("token");
+
 /** A link carries the token in its fragment, which no server sees. It is taken out of the history at once. */
 function takeToken() {
-  const given = new URLSearchParams(location.hash.slice(1)).get("token");
+  const given = tokenIn(location.hash);
   if (!given) return false;
   token.set(given);
   history.replaceState(null, "", "/#/");
@@ -91,7 +107,8 @@ function setTheme(theme) {
 }
 
 addEventListener("hashchange", () => (takeToken() ? enter() : show()));
-addEventListener("unauthorized", () => askForToken(true));
+addEventListener("unauthorized", askForToken);
+addEventListener("connection", ({ detail }) => detail === byId("offline").textContent || (byId("offline").textContent = detail));
 addEventListener("keydown", (event) => {
   if (event.target.closest("input, textarea, select, dialog") || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "n") location.hash = "#/";
@@ -103,7 +120,7 @@ addEventListener("keydown", (event) => {
 });
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();
-  token.set(byId("token").value);
+  token.set(tokenIn(byId("token").value) ?? byId("token").value);
   enter();
 });
 byId("menu").addEventListener("click", () => showMenu(byId("menu").ariaExpanded !== "true"));
@@ -112,7 +129,8 @@ byId("theme").addEventListener("click", () => {
   setTheme(THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length]);
 });
 
+guardClicks();
 setTheme(localStorage.getItem("theme") ?? "system");
 takeToken();
 if (token.get()) enter();
-else askForToken(false);
+else askForToken();

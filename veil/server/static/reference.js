@@ -5,7 +5,9 @@ import { h, table } from "./dom.js";
 const spec = await (await fetch("/openapi.json")).json();
 const { schemas } = spec.components;
 
-const prose = (text = "") => text.split("`").map((piece, index) => (index % 2 ? h("code", piece) : piece));
+const marked = (text, mark, inside, outside) => text.split(mark).map((piece, index) => (index % 2 ? inside : outside)(piece));
+const prose = (text = "") => marked(text, "`", (piece) => h("code", piece), String);
+const blocks = (text = "") => marked(text, "```", (piece) => h("pre", { tabindex: 0 }, piece.trim()), (piece) => h("p", prose(piece)));
 
 function typeOf(schema) {
   const choices = schema.anyOf ?? schema.oneOf;
@@ -40,7 +42,7 @@ function operation({ method, path, summary, description, parameters = [], reques
   return h(
     "details",
     h("summary", h("b.method", method.toUpperCase()), h("code.grow", path), h("span.muted", summary)),
-    h("p", prose(description)),
+    blocks(description),
     parameters.length > 0 && table(["Parameter", "Type", ""], parameters.map(parameter)),
     body && fieldsOf(body),
     table(["Status", "Body"], Object.entries(responses).map(response)),
@@ -58,7 +60,7 @@ document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "syste
 document.querySelector("main").append(
   h(
     "div",
-    h("p.muted", prose(spec.info.description)),
+    blocks(spec.info.description.replace("http://127.0.0.1:8345", location.origin)),
     [...Map.groupBy(operations, ({ tags }) => tags[0])].map(section),
     h("h2", "objects"),
     Object.entries(schemas).map(shape),

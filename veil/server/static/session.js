@@ -1,229 +1,301 @@
-// One session, live, and the view that starts a new one.
+// One session, live.
 
-import { all, call, follow, get, post } from "./api.js";
-import { refreshApprovals, requestList } from "./approvals.js";
-import { Composer, keepChoices } from "./composer.js";
-import { badge, button, confirmed, empty, fill, h, select, toast, whenChanged } from "./dom.js";
+import { call, follow, get, ignore, post, query } from "./api.js";
+import { answer, denial, refreshRequests, requestList, setTitle, watchRequests } from "./approvals.js";
+import { changesLink } from "./changes.js";
+import { Choices } from "./choices.js";
+import { SETTLE_MS } from "./clicks.js";
+import { Composer } from "./composer.js";
+import { badge, button, checkbox, confirmed, deliberate, empty, fill, h, toast, whenChanged } from "./dom.js";
+import { Draft, kept, saved } from "./drafts.js";
 import { refreshProviders } from "./providers.js";
-import { refreshSessions } from "./sidebar.js";
+import { openSession, refreshSessions, searchedWords } from "./sidebar.js";
 import { Transcript } from "./transcript.js";
-import { count, engine, folder, moment, spent } from "./words.js";
+import { MODES, RESUMABLE, activity, count, folder, isFork, moment, spent } from "./words.js";
 
-const RESUMABLE = ["interrupted", "limit", "failed", "cancelled"];
-const ignore = () => {};
-
-function open(sessionId) {
-  location.hash = sessionId ? `#/sessions/${sessionId}` : "#/";
-  refreshSessions().catch(ignore);
-}
-
-export async function newSessionView() {
-  const agents = await all("/agents");
-  const agent = select("Agent", agents.map(({ name }) => [name, `Agent: ${name}`]), "default");
-  const about = h(".about");
-  const describe = () => {
-    const { description, chain, error } = agents.find(({ name }) => name === agent.value);
-    const engines = chain.map((route, index) => [index > 0 && "→", engine(route.split("/")[0])]);
-    fill(about, h(".row", engines), h(error ? "p.bad" : "p.muted", error ?? description));
-  };
-  agent.addEventListener("change", describe);
-  describe();
-  const send = async (body) => {
-    const { session_id } = await post("/sessions", { agent: agent.value });
-    try {
-      await post(`/sessions/${session_id}/messages`, body);
-    } catch (error) {
-      await call("DELETE", `/sessions/${session_id}`).catch(ignore);
-      throw error;
-    }
-    keepChoices("new", session_id);
-    open(session_id);
-  };
-  const composer = new Composer("new", { send }, agents.length > 1 && agent);
-  return h(".start", h("h1", "One conversation, any engine"), about, composer.element);
-}
-
-export async function sessionView(signal, typedId) {
-  const { session } = await get(`/sessions/${typedId}/tree`);
-  return new SessionView(session, signal).element;
+/** With `seq`, it opens at that message. */
+export async function sessionView(signal, typedId, seq) {
+  const [page, setup] = await Promise.all([
+    get(`/sessions/${typedId}/transcript`),
+    get(query("/setup", { session_id: typedId })).catch((error) => error),
+  ]);
+  if (signal.aborted) return null;
+  const view = new SessionView(page, setup, signal);
+  if (seq) await view.openAt(Number(seq));
+  return view.element;
 }
 
 class SessionView {
   #session;
+  #task;
+  #setup;
   #path;
-  #task = null;
   #speaker = {};
-  #asking;
+  /** What the turn last said of itself, until it goes on. */
+  #news = null;
+  /** The open request that the message box answers, and from when on. */
+  #request = null;
+  #answersFrom = 0;
+  #choosing = Promise.resolve();
+  #signal;
+  #following = new AbortController();
   #transcript;
+  #draft;
   #composer;
+  #choices = new Choices((change) => this.#choose(change));
   #header = h("header.heading");
   #status = h(".status", { role: "status" });
-  #steers = h(".steers");
+  #sent = h(".steers");
   #family = h(".family");
-  #closed = new AbortController();
+  #changes = h(".changed");
+  // A reversed flex column stays at its end while it grows, unless the user has scrolled away.
+  #scroller = h(".scroller", { tabindex: 0, "aria-label": "Conversation" });
 
-  constructor(session, signal) {
-    this.#session = session;
-    this.#path = `/sessions/${session.session_id}`;
-    this.#transcript = new Transcript(session.cwd, {
-      fork: (at) => this.#fork(at),
-      rewind: (to, text) => this.#rewind(to, text),
-    });
-    this.#composer = new Composer(session.session_id, {
-      send: (body) => this.#send(body),
-      steer: (text) => this.#steer(text),
-      stop: () => post(`${this.#path}/stop`),
-    });
-    const requests = requestList(signal, session.session_id);
-    const column = h(".column", this.#transcript.element, this.#steers, requests, this.#family, this.#status);
-    // A reversed flex column stays at its end while it grows, unless the user has scrolled away.
-    this.scroller = h(".scroller", { tabindex: 0, "aria-label": "Conversation" }, column);
-    this.element = h(".session", this.#header, this.scroller, h(".column", this.#composer.element));
-    const either = AbortSignal.any([signal, this.#closed.signal]);
-    follow(session.session_id, either, (event) => this.#hear(event), (error) => this.#lose(error));
+  constructor(page, setup, signal) {
+    const id = page.session.session_id;
+    [this.#path, this.#signal, this.#draft] = [`/sessions/${id}`, signal, Draft.named(id)];
+    const handlers = { send: () => this.#submit(), stop: () => post(`${this.#path}/stop`) };
+    this.#composer = new Composer(this.#draft, "Message", handlers, this.#choices.element);
+    this.#open(page);
+    [this.#session, this.#task] = [page.session, page.task];
+    this.#showSetup(setup);
+    this.#update(page);
+    this.#scroller.append(h(".column", this.#transcript.element, this.#sent, requestList(signal, id), this.#family, this.#changes, this.#status));
+    this.element = h(".session", this.#header, this.#scroller, h(".column", this.#composer.element));
+    watchRequests(signal, (open) => this.#offer(open.find((item) => item.session_id === id && !item.elsewhere)));
+    this.#drawWork().catch(ignore);
+  }
+
+  async openAt(seq) {
+    await this.#transcript.reach(seq);
+    this.element.addEventListener("shown", () => this.#transcript.reveal(seq, searchedWords()));
+  }
+
+  /** Show the session's last page, and follow it from there. */
+  #open(page) {
+    const [old, actions] = [this.#transcript, { fork: (at) => this.#fork(at), rewind: (to, message) => this.#rewind(to, message) }];
+    this.#transcript = new Transcript(page, this.#scroller, actions);
+    old?.element.replaceWith(this.#transcript.element);
+    this.#following = new AbortController();
+    const signal = AbortSignal.any([this.#signal, this.#following.signal]);
+    follow(page.session.session_id, page.entries.at(-1)?.message.seq ?? 0, signal, (event) => this.#hear(event), (error) => this.#lose(error));
+  }
+
+  /** After a rewind, the stream would send all that is left from its start. */
+  #reopen() {
+    this.#following.abort();
+    const retry = (error) => (error.status === 404 ? this.#lose(error) : this.#signal.aborted || setTimeout(() => this.#reopen(), 1000));
+    get(`${this.#path}/transcript`).then((page) => this.#open(page), retry);
   }
 
   #hear(event) {
     switch (event.type) {
       case "message":
-        if (event.message.role === "user" && !event.message.automatic) this.#steers.firstChild?.remove();
-        if (event.message.role !== "user") this.#drawStatus();
-        // The gate asks a moment after the call is stored.
-        if (event.message.parts.some((part) => part.type === "tool_call")) this.#expectRequest();
-        return this.#transcript.add(event.message, event.markdown);
+        if (event.message.role === "user" && !event.message.automatic) this.#sent.firstChild?.remove();
+        if (event.message.role !== "user") this.#tell(null);
+        return this.#transcript.add(event);
       case "text_delta":
-        return this.#transcript.draft(this.#speaker).write(event.text);
+        return this.#transcript.reply(this.#speaker).write(event.text);
       case "reasoning_delta":
-        return this.#transcript.draft(this.#speaker).think(event.text);
+        return this.#transcript.reply(this.#speaker).think(event.text);
       case "attempt_started":
         this.#speaker = event;
-        return this.#transcript.dropDraft();
+        return this.#transcript.dropReply();
       case "tool_started":
-        return this.#transcript.started(event.call);
+        return this.#transcript.running(event.call.id)?.start();
+      case "tool_output":
+        return this.#transcript.running(event.call_id)?.print(event.text);
+      case "subagent_call":
+        return event.result || this.#transcript.running(event.call_id)?.print(`${event.agent}: ${event.call.name}\n`);
       case "notice":
-        return event.kind === "warning" ? toast(event.text) : this.#drawStatus(event.text);
+        return event.kind === "warning" ? toast(event.text) : this.#tell(event.text);
       case "sleeping":
-        return this.#drawStatus([event.reason, " Sleeping until ", moment(event.until), "."]);
+        return this.#tell(event.reason);
       case "state":
         return this.#update(event);
       case "reset":
-        return this.#transcript.clear();
+        return this.#reopen();
       case "deleted":
         return this.#lose({ status: 404 });
     }
   }
 
-  #expectRequest() {
-    clearTimeout(this.#asking);
-    this.#asking = setTimeout(() => refreshApprovals().catch(ignore), 200);
-  }
-
   #lose(error) {
-    this.#transcript.dropDraft();
-    if (error.status !== 404) {
-      this.#showStatus(null);
-      return fill(this.#status, h("span.bad", "The connection is lost. Trying again…"));
-    }
-    this.#closed.abort();
-    fill(this.element, empty("This session has been deleted"));
+    this.#transcript.dropReply();
+    if (error.status !== 404) return this.#showStatus({ lost: true });
+    this.#following.abort();
+    const typed = this.#draft.box.value;
+    fill(this.element, empty("This session has been deleted", typed && ["You had typed:", h("span.text", typed)]));
   }
 
   #update({ session, task }) {
-    const moved = task?.status !== this.#task?.status || task?.task_id !== this.#task?.task_id;
+    const differs = (of) => JSON.stringify(of(session, task)) !== JSON.stringify(of(this.#session, this.#task));
+    const moved = differs((_, task) => [task?.task_id, task?.status, task?.pending, task?.sleeping_until]);
+    const chose = differs((session) => session.choices);
+    const stopped = task?.status !== "running";
+    const settled = stopped && (moved || differs((session) => session.last_seq));
     [this.#session, this.#task] = [session, task];
     if (task?.provider) this.#speaker = task;
-    this.#composer.running = task?.status === "running";
-    if (task?.status !== "running") {
-      this.#transcript.dropDraft();
-      fill(this.#steers);
+    for (const { call } of task?.denied ?? []) this.#transcript.deny(task.task_id, call.id);
+    if (stopped) {
+      this.#news = null;
+      this.#transcript.dropReply();
+      fill(this.#sent);
     }
     this.#drawHeader([session.title, session.agent]);
     this.#drawStatus();
-    if (!moved) return;
-    Promise.all([refreshSessions(), refreshApprovals(), refreshProviders(), this.#drawFamily()]).catch(ignore);
+    this.#offer(this.#request);
+    if (moved || chose) this.#refreshSetup();
+    if (moved) Promise.all([refreshSessions(), refreshRequests(), refreshProviders()]).catch(ignore);
+    if (moved || settled) this.#drawWork().catch(ignore);
+  }
+
+  /** In order, so that an older answer never replaces a newer one. */
+  #refreshSetup(first = ignore) {
+    const done = this.#choosing.then(first).then(async () => {
+      this.#showSetup(await get(query("/setup", { session_id: this.#session.session_id })).catch((error) => error));
+    });
+    this.#choosing = done.catch(ignore);
+    return done;
+  }
+
+  #choose(choices) {
+    return this.#refreshSetup(() => call("PATCH", this.#path, { choices }));
+  }
+
+  /** A session whose folder or agent is gone has no setup, and can still be read. */
+  #showSetup(setup) {
+    if (setup instanceof Error) return setup.status && !this.#setup && fill(this.#choices.element, h("span.bad", setup.message));
+    this.#setup = setup;
+    this.#choices.show(setup, setup.choices);
+    this.#composer.commands = setup.commands;
+    this.#drawStatus();
   }
 
   #drawHeader = whenChanged(([title, agent]) => {
-    const { cwd, session_id, parent_id } = this.#session;
-    const parent = parent_id && [" · ", h("a", { href: `#/sessions/${parent_id}` }, "started by another agent")];
-    const facts = h("p.muted", `${agent} · `, h("span", { title: cwd }, folder(cwd)), ` · ${session_id}`, parent);
-    document.title = `${title || "New session"} · Veil`;
+    const { cwd, session_id, parent_id, origin } = this.#session;
+    const link = (href, words) => [" · ", h("a", { href }, words)];
+    const from = isFork(origin) ? link(`#/sessions/${origin}`, `forked from ${origin.slice(0, 8)}`) : origin?.startsWith("batch:") && link(`#/batches/${origin.slice(6)}`, "part of a batch");
+    const parent = parent_id && link(`#/sessions/${parent_id}`, "started by another agent");
+    const facts = h("p.muted", `${agent} · `, h("span", { title: cwd }, folder(cwd)), from, parent, ` · ${session_id}`);
+    setTitle(title || "New session");
     fill(
       this.#header,
       h(".grow", h("h1", title || "New session"), facts),
+      h("a.button.plain", { href: `#/changes/${session_id}` }, "Changes"),
       button("Rename", () => this.#rename(), ".plain"),
       button("Fork", () => this.#fork(null), ".plain"),
       button("Delete", () => this.#delete(), ".plain"),
     );
   });
 
-  #drawStatus(news = null) {
-    if (news) {
-      this.#showStatus(null);
-      fill(this.#status, badge("running"), h("span.grow", news));
-    } else this.#showStatus({ task: this.#task });
+  #tell(news) {
+    this.#news = news;
+    this.#drawStatus();
   }
 
-  #showStatus = whenChanged((state) => {
-    const task = state?.task;
+  #drawStatus() {
+    this.#showStatus({ task: this.#task, news: this.#news, setup: this.#setup });
+  }
+
+  #showStatus = whenChanged(({ task, news, setup, lost }) => {
+    if (lost) return fill(this.#status, h("span.bad", "The connection is lost. Trying again…"));
     if (!task) return fill(this.#status);
-    const resume = () => post(`/tasks/${task.task_id}/resume`, this.#composer.options);
+    const resumable = RESUMABLE.includes(task.status);
+    // A turn may have been given a mode and a provider of its own. Resuming it replaces only what is chosen here.
+    const own = setup?.turn?.task_id === task.task_id ? setup.turn : null;
+    const mode = own && !resumable && own.permission_mode !== setup.permission_mode && MODES[own.permission_mode];
+    const route = own && own.chain[0] !== setup.chain[0] && !(resumable && setup.choices.prefer) && own.chain[0];
+    const resume = () => this.#choosing.then(() => post(`/tasks/${task.task_id}/resume`, this.#choices.options));
+    const facts = [
+      task.sleeping_until && ["until ", moment(task.sleeping_until)],
+      news,
+      mode && h("b.warn", `This turn: ${mode}`),
+      route && !resumable && `This turn starts on ${route}`,
+      task.steps > 0 && `${count(task.steps, "step")} · ${spent(task.usage)}`,
+      task.verified != null && h(task.verified ? "span.good" : "span.bad", task.verified ? "check passed" : "check failed"),
+      task.race?.length > 0 && h("a", { href: `#/tasks/${task.task_id}` }, "Compare the racers"),
+    ];
     fill(
       this.#status,
-      badge(task.status),
-      h("span.grow", task.steps > 0 && `${count(task.steps, "step")} · ${spent(task.usage)}`),
-      RESUMABLE.includes(task.status) && button("Resume", resume),
+      badge(activity(task)),
+      h("span.grow", facts.filter(Boolean).map((fact, index) => [index > 0 && " · ", fact])),
+      resumable && deliberate(route ? `Resume on ${route}` : "Resume", task.task_id, resume),
       task.error && h("p.text.bad", task.error.message),
     );
   });
 
-  async #drawFamily() {
+  /** What the session has brought about: sub-agents, and changes to files. */
+  async #drawWork() {
     const branch = ({ session, spend, children }) => {
       const link = h("a", { href: `#/sessions/${session.session_id}` }, `${session.agent}: ${session.title}`);
       return h("li", link, h("span.muted", ` ${spent(spend.usage)}`), h("ul", children.map(branch)));
     };
     const { children } = await get(`${this.#path}/tree`);
     fill(this.#family, children.length > 0 && [h("b", "Sub-agents"), h("ul", children.map(branch))]);
+    fill(this.#changes, this.#task && this.#task.status !== "running" && (await changesLink(this.#task)));
   }
 
-  async #send(body) {
-    await post(`${this.#path}/messages`, body);
-    this.scroller.scrollTop = 0;
+  /** Say what the message box will do. An approval of a turn that still runs leaves it free for steering. */
+  #offer(item) {
+    const running = this.#task?.status === "running";
+    const request = item?.request.type === "question" || this.#task?.status === "waiting" ? item : null;
+    // What was being typed when the request came is not its answer, until the user has had time to see it.
+    if (request && request.approval_id !== this.#request?.approval_id) this.#answersFrom = this.#draft.box.value ? performance.now() + SETTLE_MS : 0;
+    this.#request = request;
+    const [verb, hint] = !request
+      ? running ? ["Steer", "Steer the running turn. Esc stops it."] : ["Send", "Message the agent"]
+      : request.request.type === "question" ? ["Answer", "Answer the question"] : ["Deny with this", "Deny the call, and say what to do instead"];
+    this.#composer.offer(verb, hint, { stoppable: running });
   }
 
-  /** False if the turn has ended meanwhile. */
-  async #steer(text) {
-    const shown = h("p.remark.text", `For the next step: ${text}`);
-    this.#steers.append(shown);
+  async #submit() {
+    const request = this.#request;
+    if (!request) return this.#draft.send((message) => this.#send(message));
+    if (performance.now() < this.#answersFrom) return;
+    const worded = request.request.type === "question" ? String : denial;
+    return this.#draft.send(({ text, key }) => answer(request, worded(text.trim()), key), { withImages: false });
+  }
+
+  /** The server steers with it if a turn runs by then. */
+  async #send({ text, images, key }) {
+    const shown = this.#sent.appendChild(h("p.remark.text", `${this.#task?.status === "running" ? "For the next step" : "Sending"}: ${text}`));
     try {
-      return await post(`${this.#path}/steer`, { text });
+      await this.#choosing;
+      const body = { prompt: text, images: images.map(({ data }) => data), steer: true, ...this.#choices.options };
+      const task = await post(`${this.#path}/messages`, body, key);
+      if (task.task_id === this.#task?.task_id && this.#task.status !== "running") shown.remove();
     } catch (error) {
       shown.remove();
-      if (error.kind === "idle") return false;
       throw error;
     }
+    this.#scroller.scrollTop = 0;
   }
 
   async #fork(at) {
-    open((await post(`${this.#path}/fork`, { at })).session_id);
+    openSession((await post(`${this.#path}/fork`, { at })).session_id);
   }
 
-  async #rewind(to, text) {
-    if (!(await confirmed("Take back this message and all after it? Files stay as they are.", "Take back"))) return;
-    await post(`${this.#path}/rewind`, { to });
-    this.#composer.restore(text);
+  async #rewind(to, message) {
+    const files = checkbox("Also undo what those turns did to files");
+    if (!(await confirmed("Take back this message and all after it?", "Take back", files))) return;
+    await post(`${this.#path}/rewind`, { to, ...(files.control.checked && { files: true }) });
+    this.#draft.restore(message);
+    this.#draft.box.focus();
   }
 
   async #rename() {
-    const input = h("input", { "aria-label": "Title", value: this.#session.title, maxlength: 200, required: true });
-    if (!(await confirmed("Rename this session", "Rename", input))) return;
-    await call("PATCH", this.#path, { title: input.value });
+    const name = `title:${this.#session.session_id}`;
+    const input = kept(h("input", { "aria-label": "Title", value: this.#session.title, maxlength: 200, required: true }), name);
+    if (await confirmed("Rename this session", "Rename", input)) await call("PATCH", this.#path, { title: input.value });
+    saved.set(name, null);
     await refreshSessions();
   }
 
   async #delete() {
     if (!(await confirmed("Delete this session, with its messages and tasks?", "Delete"))) return;
     await call("DELETE", this.#path);
-    open(null);
+    this.#draft.forget();
+    openSession(null);
   }
 }

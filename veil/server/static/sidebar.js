@@ -1,21 +1,32 @@
 // The list of sessions, and the search in it.
 
-import { list } from "./api.js";
-import { button, fill, h, toast, whenChanged } from "./dom.js";
-import { engine, folder, moment } from "./words.js";
+import { ignore, list, query } from "./api.js";
+import { action, badge, button, composing, fill, h, whenChanged } from "./dom.js";
+import { kept } from "./drafts.js";
+import { activity, engine, folder, isFork, moment } from "./words.js";
 
 const PAGE = 50;
-const search = document.getElementById("search");
+const search = kept(document.getElementById("search"), "search");
 const nav = document.getElementById("sessions");
 let wanted = PAGE;
-let asked = 0;
+let [asked, drawn] = [0, 0];
 
-function item({ session_id, title, status, provider, cwd, excerpt, updated_at }) {
-  const mark = status && status !== "completed" && h(`span.badge.${status}`, status);
-  const facts = excerpt ? h("span.excerpt", excerpt) : [engine(provider), h("span.grow", folder(cwd)), mark];
+export const searchedWords = () => search.value.trim();
+
+export function openSession(sessionId) {
+  location.hash = sessionId ? `#/sessions/${sessionId}` : "#/";
+  refreshSessions().catch(ignore);
+}
+
+/** A session, or a search's match in one. */
+function item(found) {
+  const { session_id, title, status, provider, cwd, origin, excerpt, seq, updated_at } = found;
+  const mark = status && status !== "completed" && badge(activity(found));
+  const place = h("span.grow", folder(cwd ?? ""), isFork(origin) && " · fork");
+  const facts = seq ? h("span.excerpt", excerpt) : [engine(provider), place, mark];
   return h(
     "a",
-    { href: `#/sessions/${session_id}`, "data-key": session_id },
+    { href: `#/sessions/${session_id}${seq ? `/${seq}` : ""}`, "data-key": session_id },
     h(".row", h("span.title.grow", title || "New session"), moment(updated_at)),
     h(".row.facts", facts),
   );
@@ -31,22 +42,25 @@ const draw = whenChanged(({ items, more, words }) => {
   markCurrent();
 });
 
+/** Those of batches, sub-agents and schedules are left to a search, and to the list of tasks. */
 export async function refreshSessions() {
-  const [mine, words] = [++asked, search.value.trim()];
-  let { items, more } = await list("/sessions", words ? 1000 : wanted);
+  const [mine, words] = [++asked, searchedWords()];
+  let { items, more } = await list(query("/sessions", { top_level: true }), words ? 1000 : wanted);
   if (words) {
     // The server searches messages. A title that the user gave is in none of them.
-    const found = await list(`/search?${new URLSearchParams({ q: words })}`, wanted);
+    const found = await list(query("/search", { q: words }), wanted);
     const ids = new Set(found.items.map((match) => match.session_id));
     const named = ({ session_id, title }) => !ids.has(session_id) && title.toLowerCase().includes(words.toLowerCase());
     [items, more] = [[...items.filter(named).slice(0, wanted), ...found.items], found.more];
   }
-  if (mine === asked) draw({ items, more, words });
+  if (mine < drawn || words !== searchedWords()) return;
+  drawn = mine;
+  draw({ items, more, words });
 }
 
 export function markCurrent() {
   for (const link of document.querySelectorAll("#side nav a")) {
-    link.ariaCurrent = location.hash.startsWith(link.hash) ? "page" : null;
+    link.ariaCurrent = location.hash.startsWith(link.hash.split("/", 3).join("/")) ? "page" : null;
   }
 }
 
@@ -54,14 +68,22 @@ let typing;
 search.addEventListener("input", () => {
   clearTimeout(typing);
   wanted = PAGE;
-  typing = setTimeout(() => refreshSessions().catch((error) => toast(error.message)), 150);
+  typing = setTimeout(action(refreshSessions), 150);
+});
+
+/** The list may still be that of the words before. */
+const openFirst = action(async () => {
+  const words = searchedWords();
+  await refreshSessions();
+  if (words === searchedWords()) nav.querySelector("a")?.click();
 });
 
 for (const element of [search, nav]) {
   element.addEventListener("keydown", (event) => {
+    if (composing(event)) return;
     const stops = [search, ...nav.querySelectorAll("a, button")];
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (event.key === "Enter" && event.target === search) stops[1]?.click();
+    if (event.key === "Enter" && event.target === search) openFirst();
     if (!step) return;
     event.preventDefault();
     stops[stops.indexOf(event.target) + step]?.focus();

@@ -1,17 +1,25 @@
 // Spend over time, as stacked bars by provider.
 
 import { all } from "./api.js";
-import { action, empty, fill, h, select, table } from "./dom.js";
+import { setTitle } from "./approvals.js";
+import { action, empty, h, select, table } from "./dom.js";
+import { live } from "./live.js";
 import { colour, dollars, engine, short, tokens } from "./words.js";
 
 const MEASURES = {
-  cost: { of: (row) => row.usage.cost_usd ?? 0, show: dollars },
-  tokens: { of: (row) => tokens(row.usage), show: short },
+  cost: { of: (row) => row.usage.cost_usd ?? 0, show: dollars, total: cost },
+  tokens: { of: (row) => tokens(row.usage), show: short, total: (rows) => exact(sum(rows, MEASURES.tokens.of)) },
 };
 
 const sum = (rows, of) => rows.reduce((total, row) => total + of(row), 0);
-const cost = (rows) => (rows.some((row) => row.usage.cost_usd != null) ? sum(rows, MEASURES.cost.of) : null);
-const price = (rows) => dollars(cost(rows), rows.some((row) => row.usage.estimated));
+const exact = (number) => number.toLocaleString("en");
+const priced = (row) => row.usage.cost_usd != null;
+
+function cost(rows) {
+  if (rows.length && !rows.some(priced)) return "unknown";
+  const amount = (rows.some((row) => row.usage.estimated) ? "~" : "") + dollars(sum(rows, MEASURES.cost.of));
+  return rows.every(priced) ? amount : `${amount} + unknown`;
+}
 
 /** ISO dates, ending today. Through a tunnel the server's today may be later than the browser's. */
 function lastDays(count, latest) {
@@ -26,12 +34,12 @@ function ceiling(value) {
   return unit * [1, 2, 4, 6, 8, 10].find((step) => step * unit >= value * 0.9999);
 }
 
-function chart(rows, days, { of, show }) {
+function chart(rows, days, { of, show, total }) {
   const byDay = Map.groupBy(rows, (row) => row.day);
   const top = ceiling(Math.max(...[...byDay.values()].map((some) => sum(some, of))) || 1);
   const bar = (day) => {
     const shares = [...Map.groupBy(byDay.get(day) ?? [], (row) => row.provider)].sort(([a], [b]) => a.localeCompare(b));
-    const label = [day, ...shares.map(([provider, some]) => `${provider}: ${show(sum(some, of))}`)].join("\n");
+    const label = [day, ...shares.map(([provider, some]) => `${provider}: ${total(some)}`)].join("\n");
     const piece = ([provider, some]) => h("i", { style: { ...colour(provider), height: `${(100 * sum(some, of)) / top}%` } });
     const attributes = shares.length ? { role: "img", tabindex: 0, "aria-label": label } : {};
     return h(".bar", attributes, shares.map(piece));
@@ -50,12 +58,11 @@ function chart(rows, days, { of, show }) {
 function totals(rows, key, heading, name) {
   const line = ([value, some]) => [
     name(value),
-    sum(some, (row) => row.steps).toLocaleString("en"),
-    short(sum(some, (row) => row.usage.input_tokens)),
-    short(sum(some, (row) => row.usage.output_tokens)),
-    price(some),
+    exact(sum(some, (row) => row.steps)),
+    ...["input_tokens", "cached_tokens", "output_tokens"].map((key) => exact(sum(some, (row) => row.usage[key]))),
+    cost(some),
   ];
-  return table([heading, ">Steps", ">Tokens in", ">Tokens out", ">Cost"], [...Map.groupBy(rows, (row) => row[key])].map(line));
+  return table([heading, ">Steps", ">Tokens in", ">Of them cached", ">Tokens out", ">Cost"], [...Map.groupBy(rows, (row) => row[key])].map(line));
 }
 
 function figures(rows) {
@@ -63,30 +70,34 @@ function figures(rows) {
   const [billed, covered] = [true, false].map((metered) => rows.filter((row) => row.metered === metered));
   return h(
     ".figures",
-    figure("Billed by use", billed.length ? price(billed) : dollars(0)),
-    covered.length > 0 && figure("Covered by subscriptions", price(covered)),
-    figure("Tokens", short(sum(rows, MEASURES.tokens.of))),
+    figure("Billed by use", cost(billed)),
+    covered.length > 0 && figure("Covered by subscriptions", cost(covered)),
+    figure("Tokens", MEASURES.tokens.total(rows)),
   );
 }
 
-export async function usageView() {
+export async function usageView(signal) {
   const period = select("Period", [7, 30, 90].map((days) => [days, `${days} days`]), 30);
   const measure = select("Measure", [["cost", "Cost"], ["tokens", "Tokens"]]);
-  const body = h("div");
-  const draw = async (event) => {
-    const rows = await all(`/usage?days=${period.value}`);
-    if (!rows.length) return fill(body, empty("Nothing spent in this period", "Each step's tokens and cost show here."));
-    if (!event && !cost(rows)) measure.value = "tokens";
-    fill(
-      body,
+  let chosen = false;
+  const load = async () => {
+    const days = Number(period.value);
+    const rows = await all(`/usage?days=${days}`);
+    if (!chosen && rows.length) measure.value = sum(rows, MEASURES.cost.of) ? "cost" : "tokens";
+    return { rows, days, by: measure.value };
+  };
+  const draw = ({ rows, days, by }) => {
+    if (!rows.length) return empty("Nothing spent in this period", "Each step's tokens and cost show here.");
+    return [
       figures(rows),
-      chart(rows, lastDays(Number(period.value), rows.at(-1).day), MEASURES[measure.value]),
+      by === "cost" && !rows.some(priced) ? empty("No price is known") : chart(rows, lastDays(days, rows.at(-1).day), MEASURES[by]),
       totals(rows, "provider", "Provider", engine),
       totals(rows, "agent", "Agent", String),
-      rows.some((row) => row.usage.cost_usd == null) && h("p.muted", "Costs leave out steps whose price is unknown."),
-      rows.some((row) => row.usage.estimated) && h("p.muted", "~ is an estimate, by the price of a similar model."),
-    );
+      rows.some((row) => row.usage.estimated) && h("p.muted", "A cost with ~ rests on the price of a similar model."),
+    ];
   };
-  await draw();
-  return h(".report", h(".row", { onchange: action(draw) }, h("h1.grow", "Usage"), measure, period), body);
+  const { element, refresh } = await live(signal, load, draw, { seconds: 3 });
+  measure.addEventListener("change", () => (chosen = true));
+  setTitle("Usage");
+  return h(".report", h(".row", { onchange: () => action(refresh)() }, h("h1.grow", "Usage"), measure, period), element);
 }

@@ -7,17 +7,28 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFracti
 export const short = (number) => compact.format(number);
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
+export const isFork = (origin) => /^[0-9a-f]{16}$/.test(origin);
 export const folder = (path) => path.split("/").findLast(Boolean) ?? "/";
 
-export function dollars(cost, estimated = false) {
+export function dollars(cost) {
   if (cost == null) return "unknown";
   const digits = cost > 0 && cost < 0.1 ? 4 : 2;
-  return `${estimated ? "~" : ""}$${cost.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
+  return `$${cost.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
 }
 
-export function spent(usage) {
-  return `${short(tokens(usage))} tokens${usage.cost_usd == null ? "" : ` · ${dollars(usage.cost_usd, usage.estimated)}`}`;
+/** A tilde marks a cost that rests on the price of a similar model. */
+export const cost = (usage) => (usage.estimated ? "~" : "") + dollars(usage.cost_usd);
+
+export const spent = (usage) => `${short(tokens(usage))} tokens${usage.cost_usd == null ? "" : ` · ${cost(usage)}`}`;
+
+/** What a task is doing. Its status is "running" also while it asks someone, and while it sleeps. */
+export function activity({ status, pending, sleeping_until }) {
+  if (status !== "running") return status;
+  return pending ? "waiting" : sleeping_until ? "sleeping" : status;
 }
+
+export const RESUMABLE = ["interrupted", "limit", "failed", "cancelled"];
+export const MODES = { default: "Ask first", acceptEdits: "Accept edits", plan: "Plan only", bypassPermissions: "Never ask" };
 
 export function duration(seconds) {
   const minutes = Math.round(seconds / 60);
@@ -27,11 +38,11 @@ export function duration(seconds) {
   return `${Math.round(minutes / 1440)} days`;
 }
 
-/** The time if it is today, and otherwise the date. */
+/** The time if it is today, and otherwise the date. What is still to come has both. */
 export function moment(timestamp) {
   const when = new Date(timestamp * 1000);
   const today = when.toDateString() === new Date().toDateString();
-  const style = today ? { timeStyle: "short" } : { month: "short", day: "numeric" };
+  const style = today ? { timeStyle: "short" } : { month: "short", day: "numeric", ...(when > Date.now() && { hour: "numeric", minute: "2-digit" }) };
   return h("time", { datetime: when.toISOString(), title: when.toLocaleString() }, when.toLocaleString([], style));
 }
 

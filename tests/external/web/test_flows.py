@@ -1,64 +1,17 @@
-"""The page, in a real Chromium. With PYTEST_SCREENSHOTS=FOLDER, pictures of it are left there."""
+"""The main flows, in Chromium."""
 
-import os
 import re
 import signal
 import subprocess
 import threading
-from contextlib import asynccontextmanager
-from pathlib import Path
 
-import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 import veil
+from tests.external.web.pages import check_layout, link_to, opened, send
 from tests.server.running import TOKEN, command, served
 from tests.support import VEIL, configure
 from veil.testing import Call, End, Fail, Pause, ScriptedModel, Think, script
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-async def browser(tmp_path_factory):
-    folder = str(tmp_path_factory.mktemp("chromium"))
-    async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(
-            executable_path="/usr/bin/chromium",
-            env={"HOME": folder, "PATH": os.defpath},
-            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-        )
-
-
-@asynccontextmanager
-async def opened(browser, link):
-    """A page that must raise no error, break no rule of its CSP and ask no other server for anything."""
-    faults, origin = [], re.match(r"http://[^/]+", link)[0]
-    async with await browser.new_context(viewport={"width": 1200, "height": 860}) as context:
-        page = await context.new_page()
-        page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", lambda said: "Failed to load" in said.text or faults.append(said.text))
-        page.on("request", lambda r: re.fullmatch(f"{origin}/(?!.*token).*", r.url) or faults.append(r.url))
-        await page.goto(link)
-        try:
-            yield page
-        finally:
-            assert faults == []
-
-
-def link_to(api):
-    return f"http://127.0.0.1:{api.base_url.port}/#token={TOKEN}"
-
-
-async def photograph(page, name):
-    if folder := os.environ.get("PYTEST_SCREENSHOTS"):
-        await page.screenshot(path=Path(folder) / f"{name}.png", animations="disabled")
-
-
-async def send(page, text):
-    await page.get_by_label("Message").fill(text)
-    await page.keyboard.press("Enter")
 
 
 async def test_a_session_goes_from_the_terminal_through_the_browser_and_a_failover_to_python(
@@ -107,8 +60,8 @@ async def test_a_session_goes_from_the_terminal_through_the_browser_and_a_failov
                     await expect(page.locator(".switch p")).to_contain_text("claude hit its usage limit")
                     await expect(page.locator(".diff .inserted")).to_contain_text("min(2**attempt, 60)")
                     await expect(page.locator(".status")).to_contain_text("completed")
-                    await expect(page.locator("#resting")).to_have_text("1 resting")
-                    await photograph(page, "web")
+                    await expect(page.locator("#cooldowns")).to_have_text("1 in cooldown")
+                    await check_layout(page, "web")
                     session_id = page.url.rpartition("/")[2]
 
                     server.send_signal(signal.SIGINT)
@@ -151,14 +104,14 @@ async def test_a_conversation_by_keyboard_in_which_all_text_stays_text(browser, 
             await expect(page.locator("#refused" if token == "wrong" else "#app")).to_be_visible()
         await expect(page.locator("#sessions")).to_have_text("No sessions yet.")
         await expect(page.get_by_label("Message")).to_be_focused()
-        await photograph(page, "start")
+        await check_layout(page, "start")
         await send(page, markup)
 
         await expect(page.locator(".request .inserted")).to_contain_text(markup)
-        await photograph(page, "approval")
+        await check_layout(page, "approval")
         await page.get_by_label("Reason, if you deny").fill("ok")
         await page.keyboard.press("Enter")
-        await expect(page.locator(".call .outcome").first).to_have_text("failed")
+        await expect(page.locator(".call .outcome").first).to_have_text("denied")
         await expect(page.get_by_label("Reason, if you deny")).to_have_value("")
         assert not (project / "a.html").exists()
         await page.get_by_role("button", name="Allow once").press("Enter")
@@ -169,18 +122,14 @@ async def test_a_conversation_by_keyboard_in_which_all_text_stays_text(browser, 
         assert "Right" in a.requests[-1].results[-1] and (project / "a.html").exists()
 
         await page.emulate_media(color_scheme="dark")
-        await page.set_viewport_size({"width": 380, "height": 760})
-        fits = "boxes => boxes.every(box => box.scrollWidth <= box.clientWidth)"
-        assert await page.locator("html, main, .scroller").evaluate_all(fits)
         await expect(page.locator("body")).to_have_css("background-color", "rgb(22, 24, 29)")
-        await photograph(page, "narrow")
-        await page.set_viewport_size({"width": 1200, "height": 860})
+        await check_layout(page, "markdown")
 
         await expect(page.locator(".status")).to_contain_text("completed")
         await send(page, "More")
         await expect(page.locator(".draft")).to_have_text("Working")
         await expect(page.get_by_role("button", name="Steer")).to_be_visible()
-        async with page.expect_response("**/steer"):
+        async with page.expect_response("**/messages"):
             await send(page, "Faster")
         steered.set()
         await expect(page.locator(".draft")).to_have_text("Hurrying")
@@ -188,7 +137,6 @@ async def test_a_conversation_by_keyboard_in_which_all_text_stays_text(browser, 
         await page.get_by_role("button", name="Resume").click()
         await expect(page.locator(".prose").last).to_have_text("Resumed.")
         await expect(page.locator(".status")).to_contain_text("completed")
-        await photograph(page, "dark")
 
         await page.get_by_role("button", name="Take back").nth(1).click()
         await page.get_by_role("dialog").get_by_role("button", name="Take back").click()
@@ -236,15 +184,15 @@ async def test_tasks_batches_providers_usage_and_the_reference(browser, chain):
         prompts = ["Fix api.py", "Fix cli.py", "Fix slow.py"]
         await api.ok("POST", "/batches", {"title": "Type hints", "prompts": prompts, "concurrency": 1})
         await expect(page.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "2")
-        await photograph(page, "tasks")
+        await check_layout(page, "tasks")
         await page.get_by_role("link", name="Type hints").click()
         await expect(page.get_by_role("heading", name="Batch", exact=True)).to_be_visible()
         hold.set()
         await expect(page.get_by_role("row", name="slow.py")).to_contain_text("completed")
 
         await page.get_by_role("link", name="Providers").click()
-        await expect(page.get_by_role("row", name="resting")).to_contain_text("quota")
-        await photograph(page, "providers")
+        await expect(page.get_by_role("row", name="in cooldown")).to_contain_text("quota")
+        await check_layout(page, "providers")
         await page.get_by_role("button", name="Clear").click()
         await expect(page.get_by_text("no cooldown")).to_have_count(2)
 
@@ -254,9 +202,9 @@ async def test_tasks_batches_providers_usage_and_the_reference(browser, chain):
         )
         await expect(page.locator(".figure").first).to_contain_text("$1.25")
         await page.locator(".bar[role]").focus()
-        await photograph(page, "usage")
+        await check_layout(page, "usage")
 
         await page.get_by_role("link", name="API reference").click()
         await page.get_by_text("Create Task").click()
         await expect(page.locator("details[open]")).to_contain_text("Run on this provider alone.")
-        await photograph(page, "reference")
+        await check_layout(page, "reference")
