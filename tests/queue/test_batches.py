@@ -207,3 +207,19 @@ def test_a_background_batch_writes_its_output(start):
         assert batch["total"] == 2
         wait_for(lambda: len(lines_of("out.jsonl")) == 2)
     assert outcomes(lines_of("out.jsonl")) == ["A", "B"]
+
+
+def test_workers_pause_at_a_limit_and_a_resume_fills_the_output(start):
+    spent = True
+    with ScriptedModel(lambda seen: Fail.usage_limit() if spent and seen.prompt != "a" else "ok") as model:
+        configure(providers={"api": model.provider()})
+        Path("rows.txt").write_text("\n".join("abcdefghijkl"))
+        flags = "--batch", "rows.txt", "--output", "out.jsonl", "--concurrency", 2, "--background"
+        batch_id = veil_json("task", *flags)["batch_id"]
+        followed = veil("batches", "results", batch_id)
+        assert followed.returncode == 3 and f"veil batches resume {batch_id}" in followed.stderr
+        assert len(model.requests) <= 4
+        spent = False
+        assert veil_json("batches", "resume", batch_id)["paused"] is False
+        wait_for(lambda: Path("out.jsonl").read_text().count("\n") == 12)
+    assert {line["status"] for line in lines_of("out.jsonl")} == {"completed"}

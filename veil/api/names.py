@@ -16,6 +16,7 @@ from veil.core.errors import (
 from veil.core.events import (
     AttemptStarted,
     Event,
+    QuotaReported,
     ReasoningDelta,
     Recorded,
     Sleeping,
@@ -43,6 +44,7 @@ __all__ = [
     "NotFound",
     "Notice",
     "Question",
+    "QuotaReported",
     "Reasoning",
     "ReasoningDelta",
     "Recorded",

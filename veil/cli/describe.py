@@ -1,9 +1,11 @@
 """Costs, routes and times in a few printable words."""
 
 import math
+import time
 from datetime import date, datetime
 
-from veil.core.usage import Usage
+from veil.core.tasks import Task
+from veil.core.usage import Quota, Usage
 from veil.core.wording import one_line
 
 
@@ -33,3 +35,14 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours} h {minutes} min"
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def plan(window: Quota) -> str:
+    """As in `five hour: 96% used, resets today 14:00 (as of 2 min 5 s ago)`."""
+    resets = f", resets {moment(window.resets_at)}" if window.resets_at else ""
+    age = f" (as of {duration(time.time() - window.reported_at)} ago)" if window.reported_at else ""
+    return f"{one_line(window.window.replace('_', ' '), 40)}: {window.used_percent:.0f}% used{resets}{age}"
+
+
+def status(task: Task) -> str:
+    return f"sleeping until {moment(task.sleeping_until)}" if task.sleeping_until else task.status

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from veil.core.messages import Image
+from veil.core.sessions import SessionInfo
 from veil.core.tasks import Status, TurnOptions
 
 CONCURRENCY = 4
@@ -35,6 +36,8 @@ class BatchOrder:
     """These three cover the whole batch, over all its runs."""
     retry_failed: bool = False
     fresh: bool = False
+    output: str | None = None
+    """The file that gets the results, also when workers go on with the batch."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,3 +57,14 @@ class Batch:
     providers: tuple[str, ...]
     """Those that the running items are on."""
     created_at: float
+    paused: bool = False
+    """It has items left, and nothing works on them until it is resumed."""
+    pause_reason: str | None = None
+    resets_at: float | None = None
+    """If its providers were spent: when the first is due again."""
+
+
+def batch_of(session: SessionInfo) -> str | None:
+    """The id of the batch that the session is an item of."""
+    kind, _, batch_id = (session.origin or "").partition(":")
+    return batch_id if kind == "batch" else None

@@ -55,6 +55,16 @@ class BudgetSpent(LimitReached):
     """The limit is one that the task shares with its batch or its parent."""
 
 
+class ChainExhausted(VeilError):
+    """Every provider has failed. `kind` is that of the last failure."""
+
+    def __init__(self, kind: str, message: str, resets_at: float | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.resets_at = resets_at
+        """If none can work and a limit is the cause: when the first is due again."""
+
+
 class ToolError(Exception):
     """A tool could not do its job. The model gets the message as an error result."""
 

@@ -66,6 +66,8 @@ class QuotaReported:
     """What the provider has just said of its subscription plan."""
 
     quota: tuple[Quota, ...]
+    provider: str = ""
+    type: Literal["quota_reported"] = "quota_reported"
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,6 +167,7 @@ Event = Annotated[
     | ToolFinished
     | Used
     | Notice
+    | QuotaReported
     | Sleeping
     | TurnEnded,
     Discriminator("type"),

@@ -120,6 +120,10 @@ class Task:
     subagent_usage: Usage = field(default_factory=Usage)
     subagent_denied: tuple[Denial, ...] = ()
     """These two cover the tasks below it, as of its last wait for one of them."""
+    sleeping_until: float | None = None
+    """While it runs and waits for a provider or for tomorrow's budget."""
+    resets_at: float | None = None
+    """If it stopped because its providers were spent: when the first is due again."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,6 +38,8 @@ class Quota:
     used_percent: float
     resets_at: float | None = None
     """In seconds since the epoch."""
+    reported_at: float | None = None
+    """When the provider said so. The runtime fills it in."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import date, datetime
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # `veil --help` imports this module, and must not import pydantic
@@ -71,3 +72,9 @@ def result_line(call: "ToolCall", result: "ToolResult", width: int = 100) -> str
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def clock(moment: float) -> str:
+    """A time in seconds since the epoch, with its day unless that is today."""
+    when = datetime.fromtimestamp(moment)
+    return f"{when:%H:%M}" if when.date() == date.today() else f"{when:%b %d %H:%M}"

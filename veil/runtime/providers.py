@@ -7,10 +7,11 @@ import anyio
 
 from veil.core.engine import Finding
 from veil.core.errors import VeilError, sole
+from veil.core.usage import Quota
 from veil.runtime import routing
 from veil.runtime.host import Host
 from veil.settings.loading import Configuration
-from veil.store import cooldowns
+from veil.store import cooldowns, quotas
 from veil.store.cooldowns import Cooldown
 
 _CHECK_SECONDS = 30
@@ -25,6 +26,8 @@ class ProviderStatus:
     """In the default agent's chain, from 1."""
     cooldown: Cooldown | None
     """Of its models that are resting, the one that is due last."""
+    quota: tuple[Quota, ...] = ()
+    """How much of its plan is used, as far as that is known."""
 
 
 async def statuses(host: Host, config: Configuration) -> list[ProviderStatus]:
@@ -36,9 +39,15 @@ async def statuses(host: Host, config: Configuration) -> list[ProviderStatus]:
         and rest.key == routing.resolve(config, rest.provider, rest.model).key
     }
     chain = [spelling.partition("/")[0] for spelling in routing.configured(config.settings, "default")]
+    plans = await host.database.run(quotas.current)
     return [
         ProviderStatus(
-            name, entry.type, entry.model, chain.index(name) + 1 if name in chain else None, current.get(name)
+            name,
+            entry.type,
+            entry.model,
+            chain.index(name) + 1 if name in chain else None,
+            current.get(name),
+            tuple(plans.get(routing.resolve(config, name).account, ())),
         )
         for name, entry in config.settings.providers.items()
     ]

@@ -34,8 +34,16 @@ class Route:
     @property
     def key(self) -> str:
         """Names its cooldown. Another key or address is another account, which has not failed yet."""
+        return self._digest(self.model)
+
+    @property
+    def account(self) -> str:
+        """Names its plan, which all its models draw on."""
+        return self._digest(None)
+
+    def _digest(self, model: str | None) -> str:
         account = [getattr(self.settings, name, None) for name in ("base_url", "api_key", "path", "command")]
-        return hashlib.sha256(repr((self.provider, self.model, account)).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((self.provider, model, account)).encode()).hexdigest()[:16]
 
 
 def configured(settings: Settings, agent: str) -> list[str]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import date, timedelta
 from typing import Any
 
+from veil.core.batches import batch_of
 from veil.core.engine import Finding
 from veil.core.errors import NoTurn, SessionBusy
 from veil.core.messages import Image
@@ -25,7 +26,7 @@ from veil.runtime.stored.sessions import StoredSessions
 from veil.runtime.stored.tasks import StoredTasks
 from veil.runtime.supervisor import Supervisor
 from veil.runtime.team.team import AgentTeam
-from veil.store import cooldowns, usage
+from veil.store import cooldowns, quotas, usage
 from veil.tools.agents import agent_tools
 from veil.tools.tasks import task_tools
 
@@ -73,7 +74,10 @@ class Runtime:
         """Resume a task, and do not wait: a chat's as `send` starts one, any other through the queue."""
         task = await self.tasks.get(task_id)
         if task.mode != "chat":
-            return await self.queue.requeue(task.task_id, options)
+            queued = await self.queue.requeue(task.task_id, options)
+            if batch_id := batch_of(await self.sessions.get(task.session_id)):
+                await self.batches.write_output(batch_id)
+            return queued
         async with self.pool.warm(task.session_id) as session:
             handle = session.resume(task.task_id, options, asker=self.approvals.asker(session.id))
         return await handle.started()
@@ -92,6 +96,8 @@ class Runtime:
         return await providers.statuses(self.host, await self.configuration())
 
     async def clear_cooldowns(self, provider: str | None = None) -> None:
+        """And forget how much of the plan was used. Turns that sleep on either wake, in any process."""
+        await self.host.database.run(quotas.clear, provider)
         await self.host.database.run(cooldowns.clear, provider)
 
     async def doctor(self, names: Sequence[str] = ()) -> dict[str, list[Finding]]:

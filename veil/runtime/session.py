@@ -9,6 +9,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from veil.core.asking import Asker
+from veil.core.batches import batch_of
 from veil.core.errors import EngineError, UsageError, describe_bug
 from veil.core.events import Listener
 from veil.core.holding import hold
@@ -315,7 +316,8 @@ class Session:
             if task.pending and answer is not None:
                 asker = askers.Answered(task.pending, answer, asker or askers.Postponing())
             request = replace(request, options=had.overridden(options))
-            yield await self._set_up(task, request, asker, stored=True, started=started)
+            in_batch = if_due and batch_of(self.info) is not None
+            yield await self._set_up(task, request, asker, stored=True, started=started, in_batch=in_batch)
 
     async def _set_up(
         self,
@@ -325,6 +327,7 @@ class Session:
         *,
         stored: bool = False,
         started: bool = False,
+        in_batch: bool = False,
     ) -> RunningTurn:
         """Stores nothing. Raises `UsageError` if the turn cannot start."""
         config, log, agent = self.config, self._log, self.agent()
@@ -336,7 +339,8 @@ class Session:
         belongings.toolbox.narrow(harness.tool_bounds)
         meter = Meter(state, agent, options, config.settings.budget)
         compactor = Compactor(config, log, agent.compaction, harness.hooks, meter.payer)
-        opening = Opening(stored=stored, started=started, first=self._last is None, last=self.one_turn)
+        first = self._last is None
+        opening = Opening(stored=stored, started=started, first=first, last=self.one_turn, in_batch=in_batch)
         while self._news:
             state.steer(self._news.pop(0), silent=True)
         self._last = RunningTurn(state, harness, self._engines, compactor, meter, opening)

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select, update
 
-from veil.core.batches import Batch
+from veil.core.batches import Batch, BatchOrder
 from veil.core.encoding import dumps
 from veil.core.sessions import SessionInfo, new_id
 from veil.core.tasks import Status, Task, TaskRequest
@@ -30,6 +30,7 @@ _LISTED = (
     .order_by(items.c.position)
     .limit(bindparam("limit"))
 )
+_RESETS_AT = select(batches.c.resets_at).where(batches.c.batch_id == bindparam("batch"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,13 +44,41 @@ class BatchEntry:
     request: TaskRequest
 
 
-def begin_run(connection: Connection, key: str | None, title: str, concurrency: int) -> tuple[str, int]:
+def begin_run(connection: Connection, key: str | None, order: BatchOrder) -> tuple[str, int]:
     """The id of the batch with this key, made if need be, and the number of this run of it."""
-    now = {"title": storable(title), "concurrency": concurrency}
+    now = {"title": storable(order.title), "concurrency": order.concurrency, "output": dumps(order.output)}
     new = upsert(connection)(batches).values(batch_id=new_id(), key=key, run=1, created_at=time.time(), **now)
     again = new.on_conflict_do_update(index_elements=["key"], set_=now | {"run": batches.c.run + 1})
     row = connection.execute(again.returning(batches.c.batch_id, batches.c.run)).one()
     return row.batch_id, row.run
+
+
+def pause(connection: Connection, batch_id: str, reason: str) -> None:
+    connection.execute(
+        update(batches).filter_by(batch_id=batch_id, pause_reason=None).values(pause_reason=reason)
+    )
+
+
+def pause_at_limit(connection: Connection, batch_id: str, reason: str, resets_at: float) -> None:
+    """From now on its tickets are thrown away, so its items count as queued by a new run."""
+    changes = {"pause_reason": storable(reason), "resets_at": resets_at, "run": batches.c.run + 1}
+    first = update(batches).filter_by(batch_id=batch_id, resets_at=None).values(changes)
+    if run := connection.scalar(first.returning(batches.c.run)):
+        connection.execute(update(items).filter_by(batch_id=batch_id).values(queued_in=run))
+
+
+def at_limit(connection: Connection, batch_id: str) -> bool:
+    return connection.scalar(_RESETS_AT, {"batch": batch_id}) is not None
+
+
+def unpause(connection: Connection, batch_id: str) -> None:
+    connection.execute(update(batches).filter_by(batch_id=batch_id).values(pause_reason=None, resets_at=None))
+
+
+def output(connection: Connection, batch_id: str) -> str | None:
+    stored = connection.scalar(select(batches.c.output).filter_by(batch_id=batch_id))
+    path: str | None = stored and json.loads(stored)
+    return path
 
 
 def release_key(connection: Connection, key: str) -> str | None:
@@ -177,6 +206,8 @@ def _build(connection: Connection, row: Row[*tuple[Any, ...]], alive: Collection
         counts["running"] -= orphans
         counts["interrupted"] = counts.get("interrupted", 0) + orphans
     drawn = usage.drawn(connection, [row.batch_id])[row.batch_id]
+    abandoned = orphans > 0 and not counts["running"]
+    paused = any(map(counts.get, _UNFINISHED)) and (row.pause_reason is not None or abandoned)
     return Batch(
         batch_id=row.batch_id,
         title=row.title,
@@ -189,4 +220,7 @@ def _build(connection: Connection, row: Row[*tuple[Any, ...]], alive: Collection
         cost_usd=drawn.cost_usd or None,
         providers=tuple(sorted({i.provider for i in claimed if i.provider and i.holder in alive})),
         created_at=row.created_at,
+        paused=paused,
+        pause_reason=row.pause_reason if paused else None,
+        resets_at=row.resets_at if paused else None,
     )

@@ -121,7 +121,10 @@ batches = Table(
     Column("key", Text, unique=True),  # by which the same command finds it again
     Column("title", Text, nullable=False),
     Column("concurrency", Integer, nullable=False),
-    Column("run", Integer, nullable=False),  # how often it has been started
+    Column("run", Integer, nullable=False),  # how often it has been started, or paused at a limit
+    Column("output", Text),  # JSON
+    Column("pause_reason", Text),
+    Column("resets_at", Double),
     Column("created_at", Double, nullable=False),
 )
 
@@ -178,6 +181,17 @@ cooldowns = Table(
     Column("kind", Text, nullable=False),
     Column("message", Text, nullable=False),
     Column("until", Double, nullable=False),
+)
+
+quotas = Table(
+    "quotas",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("period", Text, primary_key=True),
+    Column("provider", Text, nullable=False),
+    Column("used_percent", Double, nullable=False),
+    Column("resets_at", Double),
+    Column("reported_at", Double, nullable=False),
 )
 
 holders = Table(  # the processes that may hold leases

@@ -37,7 +37,7 @@ def create(connection: Connection, task: Task, request: TaskRequest, queue: str 
     connection.execute(_INSERT, as_row(task, request) | {"owed_queue": queue})
 
 
-def requeue(connection: Connection, task: Task, request: TaskRequest, queue: str) -> bool:
+def requeue(connection: Connection, task: Task, request: TaskRequest, queue: str | None) -> bool:
     """Queue a stopped task under a new request. False if it has moved on."""
     if moved := move(connection, replace(task, status="queued", updated_at=time.time()), task.status):
         where(connection, _UPDATE, {"request": dumps(request), "owed_queue": queue}, task_id=task.task_id)
@@ -185,6 +185,6 @@ def _build(connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]], me: Ho
             if again is not None and again != row:
                 task = _build(connection, [again], me)[0]
             else:
-                task = replace(task, status="interrupted", error=_DIED)
+                task = replace(task, status="interrupted", error=_DIED, sleeping_until=None)
         built.append(task)
     return built

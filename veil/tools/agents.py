@@ -8,6 +8,7 @@ from veil.core.asking import Question
 from veil.core.tasks import Task
 from veil.core.team import Team
 from veil.core.tools import Output, Tool, ToolContext
+from veil.core.wording import clock
 from veil.tools.function import Arguments, tool
 
 MAX_TEXT = 1_000_000
@@ -35,6 +36,8 @@ def report(task: Task) -> str:
         lines.append(f"It asks: {task.pending.text}{options}\nAnswer with task_respond.")
     elif task.status == "waiting":
         lines.append(f"It needs an approval, which only the user can give: veil tasks respond {task.task_id}")
+    if task.sleeping_until:
+        lines.append(f"It sleeps until {clock(task.sleeping_until)}.")
     if task.denied:
         lines.append(f"It was denied: {', '.join(dict.fromkeys(d.call.name for d in task.denied))}.")
     if task.worktree:

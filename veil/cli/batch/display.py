@@ -68,4 +68,13 @@ def summary(batch: Batch) -> str:
     }
     counts = [f"{number:,} {others[status]}" for status, number in batch.counts.items() if status in others]
     spend = f"{batch.tokens:,} tokens" if batch.cost_usd is None else describe.dollars(batch.cost_usd)
-    return ", ".join([f"{batch.done:,}/{batch.total:,} done", *counts, spend])
+    return ", ".join(
+        [f"{batch.done:,}/{batch.total:,} done", *counts, spend, *(["paused"] if batch.paused else [])]
+    )
+
+
+def explain_pause(batch: Batch, advice: str) -> None:
+    if batch.pause_reason and batch.resets_at:
+        err(batch.pause_reason, "yellow")
+        due = f"A provider is due again at {describe.moment(batch.resets_at)}."
+        err(f"{summary(batch)}. {due} {advice}", "yellow")

@@ -65,6 +65,7 @@ class BatchFlags:
             max_usd=self.batch_max_usd,
             retry_failed=self.retry_failed,
             fresh=self.fresh,
+            output=None if self.output is None or is_stream(self.output) else str(self.output.absolute()),
             agent=agent,
             options=options,
             images=tuple(images),

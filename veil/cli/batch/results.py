@@ -89,6 +89,6 @@ async def report(runtime: "Runtime", batch: Batch, put: Callable[[JsonObject], b
 
 
 def exit_status(batch: Batch) -> int:
-    if batch.counts.keys() & {"failed", "cancelled"}:
+    if batch.counts.keys() & {"failed", "cancelled"} and batch.resets_at is None:
         return 1
     return 0 if batch.counts.get("completed", 0) == batch.total else 3

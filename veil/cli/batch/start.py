@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 import anyio
 import typer
 
-from veil.cli.batch.display import summary
+from veil.cli.batch.display import explain_pause, summary
 from veil.cli.batch.flags import BatchFlags, is_stream
 from veil.cli.batch.results import exit_status, report, results_to
 from veil.cli.options import Common
@@ -42,8 +42,6 @@ def run_batch(
                     await report(runtime, batch, put, quiet)
                 return await runtime.batches.get(batch.batch_id)
         await runtime.batches.hand_over(batch.batch_id)
-        if not is_stream(flags.output):
-            runtime.queue.detach("batches", "results", batch.batch_id, "--quiet", f"--output={flags.output}")
         return batch
 
     try:
@@ -59,7 +57,10 @@ def run_batch(
     if background:
         err(f"See how it goes with: veil batches show {batch.batch_id}", "dim")
         raise typer.Exit
-    if status := exit_status(batch):
+    status = exit_status(batch)
+    if batch.resets_at is not None:
+        explain_pause(batch, "The same command goes on with it, and --wait sleeps until then.")
+    elif status:
         err(f"{summary(batch)}. To go on with the rest, add --retry-failed or raise the limit.", "yellow")
     elif not quiet:
         err(f"{summary(batch)}.", "dim")

@@ -17,6 +17,7 @@ from veil.core.messages import Image
 from veil.core.sessions import Branch, SessionInfo
 from veil.core.tasks import Choices, Task, TurnOptions
 from veil.core.usage import Usage
+from veil.core.wording import clock
 from veil.runtime import routing
 from veil.runtime.runtime import Runtime
 from veil.runtime.session import Session
@@ -122,12 +123,16 @@ class Chat:
         self._prompt_seen = False
         await self._settle(await self.session.run(text, self.options, images=images, asker=self._asker))
 
-    async def carry_on(self) -> None:
+    async def carry_on(self, wait: bool | None = None) -> None:
+        """With `wait`, it sleeps until a spent provider is due again."""
         task = await self.unfinished()
         if task is None:
             raise UsageError("There is no unfinished turn to carry on.")
         self._prompt_seen = True
-        turn = self.session.resume(task.task_id, self._spelled_out(), asker=self._asker)
+        options = self._spelled_out()
+        turn = self.session.resume(
+            task.task_id, replace(options, wait=wait or options.wait), asker=self._asker
+        )
         await self._settle(await turn.result())
 
     def _spelled_out(self) -> TurnOptions:
@@ -148,6 +153,7 @@ class Chat:
         """Read what the session has cost, which covers side questions, summaries and other agents."""
         stored = self.session.info.created_at
         self.status.usage = _total(await self.runtime.sessions.tree(self.session.id)) if stored else Usage()
+        self.status.plans = {provider.name: provider.quota for provider in await self.runtime.providers()}
 
     async def list_recent(self) -> None:
         found = await self.runtime.sessions.list(RECENT + 1, cwd=self.runtime.place.cwd, top_level=True)
@@ -188,7 +194,11 @@ class Chat:
             self.failures[task.task_id] = task
             reason = task.error.message if task.error else f"{task.status.capitalize()}."
             self.view.remark(reason, "red" if task.status == "failed" else "yellow")
-            if task.error is None or task.error.kind != "blocked":
+            if task.resets_at is not None:
+                self.view.remark(f"/wait goes on by itself at {clock(task.resets_at)}. /retry tries now.")
+                if self.session.attended:
+                    self.view.offer("/wait")
+            elif task.error is None or task.error.kind != "blocked":
                 self.view.remark("/retry carries the turn on, or type what to do instead.")
         await self.tally()
 

@@ -149,6 +149,10 @@ async def _retry(chat: Chat, _: str) -> None:
     await chat.carry_on()
 
 
+async def _wait(chat: Chat, _: str) -> None:
+    await chat.carry_on(wait=True)
+
+
 async def _compact(chat: Chat, _: str) -> None:
     if not await chat.session.compact(chat.options):
         return chat.view.say("There is nothing to compact.")
@@ -212,6 +216,8 @@ async def _usage(chat: Chat, _: str) -> None:
     for spend in today:
         covered = "" if spend.metered else " (covered by a subscription)"
         rows.append(("Today", f"{spend.agent} on {spend.provider}: {describe.spent(spend.usage)}{covered}"))
+    for provider in await chat.runtime.providers():
+        rows += [("Plan", f"{provider.name}, {describe.plan(window)}") for window in provider.quota]
     chat.view.table(rows)
 
 
@@ -310,6 +316,7 @@ COMMANDS = {
     ),
     "/btw": Command(_btw, "Ask a side question that leaves no trace", "QUESTION", anytime=True),
     "/retry": Command(_retry, "Carry on a turn that failed or was stopped"),
+    "/wait": Command(_wait, "Carry it on once a spent provider has reset"),
     "/rewind": Command(_rewind, "Take back your last N turns", "[N]", _turns),
     "/fork": Command(_fork, "Go on in a copy, less your last N turns", "[N]", _turns),
     "/new": Command(_new, "Start a new session", "[AGENT]", _agents),

@@ -1,14 +1,15 @@
 """What the status line says, and how it shrinks."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from veil.cli import describe
-from veil.core.events import AttemptStarted, Event, Recorded, Used
+from veil.core.events import AttemptStarted, Event, QuotaReported, Recorded, Used
 from veil.core.messages import Message, Summary
 from veil.core.tokens import tokens
-from veil.core.usage import Usage
-from veil.core.wording import one_line
+from veil.core.usage import Quota, Usage
+from veil.core.wording import clock, one_line
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Status:
     """The provider gave that number. Otherwise it is an estimate."""
     window: int | None = None
     usage: Usage = field(default_factory=Usage)
+    plans: dict[str, Sequence[Quota]] = field(default_factory=dict)
+    """By provider."""
 
     def follow(self, event: Event) -> None:
         match event:
@@ -34,6 +37,8 @@ class Status:
                 self.model, self.window = event.model or self.model, event.context_window or self.window
                 if event.steps and event.usage.input_tokens:
                     self.context, self.counted = event.usage.input_tokens + event.usage.output_tokens, True
+            case QuotaReported():
+                self.plans[event.provider] = event.quota
             case Recorded() if not self.counted:
                 self.context += tokens([event.message])
 
@@ -51,6 +56,18 @@ class Status:
         amount = f"{self.context / 1000:.1f}k" if self.context >= 1000 else str(self.context)
         return f"context {about}{amount}{share}"
 
+    def _plan_used(self) -> tuple[int, str, str]:
+        """The fullest window. One that is nearly used is among the last fields to go."""
+        now = time.time()
+        windows = [w for w in self.plans.get(self.provider, ()) if (w.resets_at or now) >= now]
+        if (fullest := max(windows, key=lambda window: window.used_percent, default=None)) is None:
+            return 0, "", ""
+        text = f"plan {fullest.used_percent:.0f}%"
+        text += f" until {clock(fullest.resets_at)}" if fullest.resets_at else ""
+        if minutes := int((now - (fullest.reported_at or now)) / 60):
+            text += f", {minutes} min ago" if minutes < 120 else f", {minutes // 60} h ago"
+        return (1, text, "yellow") if fullest.used_percent >= 80 else (4, text, "dim")
+
     def fields(self, width: int) -> list[tuple[str, str]]:
         """Texts and their styles, for three cells between each two. The least needed are dropped first."""
         cost = self.usage.cost_usd
@@ -61,6 +78,7 @@ class Status:
             (4, one_line(self.model or "", 40), "dim"),
             (6, one_line(self.effort or "", 12), "dim"),
             (1, f"{self.mode} mode" if self.mode in ("default", "plan") else self.mode, risk),
+            self._plan_used(),
             (2, self.context_used(), "dim"),
             (
                 3,

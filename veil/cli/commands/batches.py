@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veil.cli import describe
-from veil.cli.batch.display import summary
+from veil.cli.batch.display import explain_pause, summary
 from veil.cli.batch.results import exit_status, report, results_to
 from veil.cli.options import Common, Json, Page, grouped, new_app
-from veil.cli.output import out, out_json, out_table
+from veil.cli.output import err, out, out_json, out_table
 from veil.cli.running import run
 from veil.core.batches import Batch
 from veil.core.wording import one_line
@@ -73,7 +73,21 @@ def results(
             await report(runtime, batch, put, quiet)
         return await runtime.batches.get(id)
 
-    raise typer.Exit(exit_status(run(common, follow)))
+    batch = run(common, follow)
+    explain_pause(batch, f"Go on with: veil batches resume {batch.batch_id}")
+    raise typer.Exit(exit_status(batch))
+
+
+@app.command()
+@grouped
+def resume(*, id: BatchId, json: Json = False, common: Common) -> None:
+    """Have workers go on with a paused batch."""
+
+    async def hand_over(runtime: "Runtime") -> Batch:
+        await runtime.batches.hand_over(id)
+        return await runtime.batches.get(id)
+
+    _print(run(common, hand_over), json)
 
 
 @app.command()
@@ -90,3 +104,7 @@ def _print(batch: Batch, json: bool) -> None:
     running = f", {batch.counts['running']:,} running" if "running" in batch.counts else ""
     where = f" on {' + '.join(batch.providers)}" if batch.providers else ""
     out(f"Batch {batch.batch_id} of {one_line(batch.title)}: {summary(batch)}{running}{where}.")
+    if batch.paused:
+        due = f", from {describe.moment(batch.resets_at)}" if batch.resets_at else ""
+        err(batch.pause_reason or "Its process has ended.")
+        err(f"Go on{due}: veil batches resume {batch.batch_id}")

@@ -7,7 +7,7 @@ import typer
 
 from veil.cli import describe
 from veil.cli.options import Common, Json, grouped, new_app
-from veil.cli.output import err, out_json, out_table
+from veil.cli.output import err, out, out_json, out_table
 from veil.cli.running import run
 from veil.core.errors import NotFound
 
@@ -34,7 +34,7 @@ def _providers(
 @app.command("list")
 @grouped
 def list_providers(*, json: Json = False, common: Common) -> None:
-    """Show the providers and their cooldowns."""
+    """Show the providers, their cooldowns, and how much of each plan is used."""
     _show(run(common, lambda runtime: runtime.providers()), json)
 
 
@@ -81,6 +81,9 @@ def _show(providers: list["ProviderStatus"], json: bool) -> None:
         (">order", "provider", "type", "model", "cooldown"),
         ((p.position or "-", p.name, p.type, p.model or "(its default)", _rest(p)) for p in in_order),
     )
+    if plans := [(p.name, describe.plan(window)) for p in in_order for window in p.quota]:
+        out("")
+        out_table(("provider", "plan"), plans)
     if any(provider.cooldown for provider in providers):
         err("End a cooldown with: veil providers clear [NAME]", "dim")
 

@@ -58,7 +58,7 @@ def _list(common: Common, page: Page, session: str | None, json: bool) -> None:
         (
             (
                 task.task_id,
-                task.status,
+                describe.status(task),
                 describe.moment(task.updated_at),
                 task.provider,
                 describe.dollars(task.usage.cost_usd, task.usage.estimated),
@@ -78,8 +78,9 @@ def show(*, id: TaskId, json: Json = False, common: Common) -> None:
     if json:
         out_json(task)
         return
+    since = "" if task.sleeping_until else f" {describe.moment(task.updated_at)}"
     facts = [
-        ("Task", f"{task.task_id}, {task.status} {describe.moment(task.updated_at)}"),
+        ("Task", f"{task.task_id}, {describe.status(task)}{since}"),
         ("Session", f"{task.session_id}, agent {task.agent}"),
         ("Prompt", task.title),
         ("Used", f"{count(task.steps, 'step')}, {describe.spent(task.usage)}"),

@@ -53,7 +53,7 @@ class Batches:
         key = order.key and derived_id(order.key, place.cwd, info.agent, shape)
         if key and order.fresh and (old := await self._database.run(batches.release_key, key)):
             await self.cancel(old)
-        batch_id, run = await self._database.run(batches.begin_run, key, order.title, order.concurrency)
+        batch_id, run = await self._database.run(batches.begin_run, key, order)
         budget = Allowance(batch_id, order.max_steps, order.max_tokens, order.max_usd)
         common = TaskRequest(
             prompt="", images=order.images, options=order.options, place=place, allowances=(budget,)
@@ -73,6 +73,7 @@ class Batches:
             yield
             return
         dispatch, name = await queue.dispatch(), names.of_batch(batch.batch_id)
+        await self._database.run(batches.unpause, batch.batch_id)
         try:
             with ungrouped():
                 rest = await self._enqueue(batch, 0)
@@ -83,13 +84,22 @@ class Batches:
         finally:
             with anyio.CancelScope(shield=True), suppress(StoreError):
                 await run_sync(dispatch.shut, name)
+                if await self._database.run(batches.unfinished, batch.batch_id, 0, 1):
+                    await self._database.run(batches.pause, batch.batch_id, "It was interrupted.")
 
     async def hand_over(self, batch_id: str) -> None:
         """Leave the batch to the workers, starting one if none serves it."""
         batch = await self.get(batch_id)
+        await self._database.run(batches.unpause, batch.batch_id)
         if (rest := await self._enqueue(batch, 0)) is not None:
             await self._enqueue_all(batch, rest)
             await self._queue.staff(names.of_batch(batch.batch_id))
+        await self.write_output(batch.batch_id)
+
+    async def write_output(self, batch_id: str) -> None:
+        """If the batch has an output file, start a process that fills it as the results come."""
+        if path := await self._database.run(batches.output, batch_id):
+            self._queue.detach("batches", "results", batch_id, "--quiet", f"--output={path}")
 
     async def get(self, batch_id: str) -> Batch:
         return await self._database.run(batches.get, batch_id, self._me)
@@ -99,7 +109,10 @@ class Batches:
         return await self._database.run(batches.page, self._me, limit, offset)
 
     async def results(self, batch_id: str, *, wait: bool = True) -> AsyncIterator[JsonObject]:
-        """Each item's task with its `input`, in order. Unless it may `wait`, up to the first unfinished."""
+        """Each item's task with its `input`, in order.
+
+        It ends before the first unfinished one if it may not `wait`, or once a limit has paused the batch.
+        """
         batch_id, start = (await self.get(batch_id)).batch_id, 0
         while True:
             ready = await self._database.run(batches.listed, batch_id, start, 50, self._me, finished=True)
@@ -110,6 +123,8 @@ class Batches:
                 yield _line(task, input)
             if not (ready or wait):
                 return
+            if not ready and await self._database.quick(batches.at_limit, batch_id):
+                wait = "running" in (await self.get(batch_id)).counts
             await anyio.sleep(0 if ready else _POLL_SECONDS)
 
     async def items(
@@ -193,9 +208,12 @@ class Batches:
         while True:
             await anyio.sleep(_CHECK_SECONDS)
             with suppress(StoreError):
+                if await self._database.run(batches.at_limit, batch.batch_id):
+                    continue
                 if await run_sync(dispatch.is_empty, name):
                     await self._enqueue_all(batch, 0, new_id())
                 elif name not in await run_sync(dispatch.limits):
+                    await self._database.run(batches.unpause, batch.batch_id)
                     await self._enqueue(batch, 0)
 
     async def _stop(self, task_ids: Sequence[str]) -> None:

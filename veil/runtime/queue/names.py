@@ -24,5 +24,5 @@ def of_environment(place: Place) -> str:
     return f"shell-{hashlib.sha256(ascii((place, variables)).encode()).hexdigest()[:16]}"
 
 
-def is_batch(queue: str) -> bool:
-    return queue.startswith("batch-")
+def batch_of(queue: str) -> str | None:
+    return queue.removeprefix("batch-") if queue.startswith("batch-") else None

@@ -21,7 +21,7 @@ from veil.runtime.queue.dispatch import Dispatch
 from veil.runtime.queue.executor import Executor, executing
 from veil.runtime.queue.schedules import Schedules
 from veil.runtime.stored.tasks import StoredTasks
-from veil.store import leases, tasks, workers
+from veil.store import batches, leases, tasks, workers
 
 _ROUND_SECONDS = 1.0
 _CHORES_EVERY = 5
@@ -97,7 +97,7 @@ class Worker:
                     if await run_sync(self._dispatch.is_empty, queue):
                         return
                     await self._database.run(workers.enlist, self._me, self.queue)
-                elif names.is_batch(queue) and queue not in await run_sync(self._dispatch.limits):
+                elif names.batch_of(queue) and queue not in await run_sync(self._dispatch.limits):
                     return  # it has been paused
             await anyio.sleep(_ROUND_SECONDS)
 
@@ -106,7 +106,17 @@ class Worker:
         faults = 0
         while True:
             try:
+                if (batch_id := names.batch_of(queue)) and await self._database.quick(
+                    batches.at_limit, batch_id
+                ):
+                    return
                 task = await self._attempt(task_id, queue)
+                if batch_id and task.status == "interrupted" and task.error and task.resets_at:
+                    await run_sync(self._dispatch.shut, queue)
+                    await run_sync(self._dispatch.clear, queue)
+                    await self._database.run(
+                        batches.pause_at_limit, batch_id, task.error.message, task.resets_at
+                    )
                 if task.error is not None and task.error.kind == "store":  # the loss of its lease is one
                     faults += 1
                     if faults > _MOST_FAULTS:  # each may have paid for a step that could not be stored
@@ -123,7 +133,7 @@ class Worker:
     async def _attempt(self, task_id: str, queue: str) -> Task:
         """A task that cannot start is stored as failed."""
         # Nobody watches a batch or a schedule, and one item that waits must not hold up its whole output.
-        asker = None if names.is_batch(queue) else Postponing()
+        asker = None if names.batch_of(queue) else Postponing()
         try:
             if asker is not None and (await self._tasks.get(task_id)).mode == "daemon":
                 asker = None

@@ -7,7 +7,7 @@ from dataclasses import replace
 import anyio
 
 from veil.core.asking import Question
-from veil.core.errors import NotFound, ToolError, UsageError, ungrouped
+from veil.core.errors import ChainExhausted, NotFound, ToolError, UsageError, ungrouped
 from veil.core.sessions import SessionInfo, derived_id
 from veil.core.tasks import AgentMode, Authority, Task, TaskRequest, TurnOptions
 from veil.core.tools import ToolContext
@@ -49,11 +49,11 @@ class AgentTeam:
 
     async def consult(self, context: ToolContext, agent: str | None, prompt: str) -> Task:
         task = await self._start(context, agent, "subagent", prompt, worktree=False)
-        return await self._waiting.wait(self._turn(context), context, task)
+        return await self._wait(context, task)
 
     async def spawn(self, context: ToolContext, agent: str | None, prompt: str, worktree: bool) -> Task:
         task = await self._start(context, agent, "task", prompt, worktree)
-        return await self._waiting.wait(self._turn(context), context, task)
+        return await self._wait(context, task)
 
     async def create(self, context: ToolContext, agent: str | None, prompt: str, worktree: bool) -> Task:
         queue = await self._queue.choose()
@@ -62,7 +62,6 @@ class AgentTeam:
         return task
 
     async def message(self, context: ToolContext, session_id: str, text: str) -> Task:
-        turn = self._turn(context)
         if (task := await self._started_by(context)) is None:
             target, last = await self._teammate(context, session_id)
             if target.parent_id is None:
@@ -73,7 +72,7 @@ class AgentTeam:
                 )
             task = await self._follow_up(context, target, last, text)
         try:
-            return await self._waiting.wait(turn, context, task)
+            return await self._wait(context, task)
         except ToolError:
             await self._tasks.move(task, "cancelled")
             raise
@@ -104,20 +103,39 @@ class AgentTeam:
             raise ToolError("You can answer only the tasks that you started.")
         if task.status == "waiting" and isinstance(task.pending, Question) and task.mode != "subagent":
             await self._tasks.answer(task, turn.state.redact(answer))
-        return await self._waiting.wait(turn, context, task, queued=True)
+        return await self._wait(context, task, queued=True)
 
     async def wait(self, context: ToolContext, task_ids: Sequence[str]) -> Sequence[Task]:
-        turn = self._turn(context)
         found = {task.task_id: task for task in [await self._task(context, id) for id in task_ids]}
 
         async def wait(task: Task) -> None:
-            found[task.task_id] = await self._waiting.wait(turn, context, task, queued=True)
+            found[task.task_id] = await self._wait(context, task, queued=True)
 
         with ungrouped():
             async with anyio.create_task_group() as group:
                 for task in list(found.values()):
                     group.start_soon(wait, task)
         return list(found.values())
+
+    async def _wait(self, context: ToolContext, task: Task, *, queued: bool = False) -> Task:
+        """If the task's providers are spent, and so the waiter's, both stop. A resume goes on with both."""
+        turn = self._turn(context)
+        if task.status == "failed" and task.resets_at is not None:
+            await self._revive(turn, task)
+        task = await self._waiting.wait(turn, context, task, queued=queued)
+        spent = {attempt.provider for attempt in task.attempts if attempt.error}
+        if task.status == "failed" and task.error and task.resets_at and await turn.failover.is_spent(spent):
+            raise ChainExhausted(task.error.kind, task.error.message, task.resets_at)
+        return task
+
+    async def _revive(self, parent: RunningTurn, task: Task) -> None:
+        """Under the parent's choice of provider, which may be a new one."""
+        request = await self._tasks.request(task.task_id)
+        with _for_the_model():
+            info, _, config = await self._pool.locate(task.session_id, task.agent, task.mode, request.place)
+            chosen = replace(_options(config, parent, info), permission_mode=None)
+        request = replace(request, options=request.options.overridden(chosen))
+        await parent.state.log.commit(also=[write(tasks.requeue, task, request, None)])
 
     def _turn(self, context: ToolContext) -> RunningTurn:
         session = self._pool.running(context.session_id)

@@ -1,5 +1,6 @@
 """One run of an engine: the `Turn` that it sees, and the recording of what it reports."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import assert_never
@@ -19,13 +20,14 @@ from veil.core.events import (
 from veil.core.messages import JsonObject, Message, Notice, Text, ToolCall, ToolResult
 from veil.core.tokens import CHARACTERS_PER_TOKEN, tokens
 from veil.core.tools import Verdict
+from veil.core.usage import Quota
 from veil.runtime.conversation.compaction import Compactor, audience_of
 from veil.runtime.routing import Route
 from veil.runtime.turn.harness import Harness
-from veil.runtime.turn.limits import Meter
+from veil.runtime.turn.limits import Meter, ReserveReached
 from veil.runtime.turn.state import TurnState
 from veil.runtime.turn.tool_calls import ToolCalls
-from veil.store import bindings, tasks, usage
+from veil.store import bindings, quotas, tasks, usage
 from veil.store.database import write
 
 
@@ -76,7 +78,7 @@ class EngineRun:
         """Raises `EngineError` if this engine may not have the turn."""
         if not self._capabilities.gated and (reason := self._harness.gate.unguardable()):
             raise EngineError("unsupported", f"It has tools of its own that Veil cannot gate, and {reason}.")
-        await self._meter.check(self._metered)
+        await self._check_limits()
         await self._fit(self.unseen() if self._capabilities.compacts else self.history())
 
     async def perform(self) -> Stop:
@@ -112,7 +114,7 @@ class EngineRun:
             return ()
         if harness.hooks.halted is not None:
             raise LimitReached(f"A hook ended the turn: {harness.hooks.halted}")
-        await self._meter.check(self._metered)
+        await self._check_limits()
         if advice := self._meter.loops.advice():
             state.steer(advice, silent=True)
         if (harness.tools(), harness.system_prompt, harness.gate) != self._offer:
@@ -136,7 +138,9 @@ class EngineRun:
                     durable.append(replace(event, model=event.model or self._route.model))
                 case Said() | Bound() | Notice():
                     durable.append(event)
-                case QuotaReported() | Compacted():
+                case QuotaReported():
+                    await self._note_quota(event.quota)
+                case Compacted():
                     pass
                 case _:
                     assert_never(event)
@@ -154,6 +158,16 @@ class EngineRun:
     async def observe(self, call: ToolCall, result: ToolResult) -> ToolResult:
         self._checkpoint_is_last = False
         return await self._calls.observe(call, result)
+
+    async def _check_limits(self) -> None:
+        await self._meter.check(self._metered)
+        if reserve := await self._meter.reserve(self._route):
+            raise ReserveReached(reserve)
+
+    async def _note_quota(self, quota: Sequence[Quota]) -> None:
+        route, quota = self._route, tuple(replace(window, reported_at=time.time()) for window in quota)
+        await self._log.commit(also=[write(quotas.report, route.account, route.provider, quota)])
+        self._log.publish(QuotaReported(quota, route.provider))
 
     def _reply(self, said: Said) -> Message:
         redact = self._state.redact

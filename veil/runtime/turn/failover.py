@@ -1,35 +1,36 @@
 """Carries a turn along its chain of providers until one of them finishes it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from datetime import date, datetime
 
 import anyio
 
 from veil.core.engine import Stop
-from veil.core.errors import EngineError, VeilError
+from veil.core.errors import ChainExhausted, EngineError
 from veil.core.events import AttemptStarted
 from veil.core.history import left_out
 from veil.core.messages import Message, Notice
 from veil.core.tasks import Attempt, Failure
+from veil.core.wording import clock
 from veil.runtime import routing
 from veil.runtime.conversation.compaction import Compactor
 from veil.runtime.host import Slot, WarmEngines
 from veil.runtime.routing import Route
 from veil.runtime.turn.attempt import BriefChanged, EngineRun
 from veil.runtime.turn.harness import Harness
-from veil.runtime.turn.limits import Meter, sleep_until
+from veil.runtime.turn.limits import Meter, ReserveReached, sleep_until
 from veil.runtime.turn.state import TurnState
 from veil.store import bindings, cooldowns
 from veil.store.cooldowns import Cooldown
 from veil.store.database import write
 
-_WORTH_WAITING = "rate_limit", "quota"
+_WORTH_WAITING = "rate_limit", "quota", "reserve"
 _WHAT_HAPPENED = {
     "transient": "kept failing",
     "rate_limit": "hit a rate limit",
     "quota": "hit its usage limit",
+    "reserve": "is down to its reserve",
     "auth": "could not log in",
     "unavailable": "is unavailable",
     "crashed": "crashed",
@@ -42,25 +43,13 @@ _WHAT_HAPPENED = {
 _WHAT_TO_DO = {
     "rate_limit": "Resume later, or use --wait.",
     "quota": "Resume once it resets, or use --wait.",
+    "reserve": "Resume once it resets, use --wait, or lower reserve_percent.",
     "auth": "Check its key or login with `veil doctor`.",
     "unavailable": "Check it with `veil doctor`.",
     "crashed": "Check it with `veil doctor`.",
     "transient": "Resume in a moment.",
     "overflow": "Use a model with a larger window, or set its context_window so that Veil compacts in time.",
 }
-
-
-class ChainExhausted(VeilError):
-    """Every provider has failed. `kind` is that of the last failure."""
-
-    def __init__(self, kind: str, message: str) -> None:
-        super().__init__(message)
-        self.kind = kind
-
-
-def clock(moment: float) -> str:
-    when = datetime.fromtimestamp(moment)
-    return f"{when:%H:%M}" if when.date() == date.today() else f"{when:%b %d %H:%M}"
 
 
 class Failover:
@@ -98,9 +87,21 @@ class Failover:
                 await self._database.run(cooldowns.end, route.key)
             return stop
 
+    async def is_spent(self, besides: Collection[str]) -> bool:
+        """Whether it has no provider to go on with, apart from those of these names."""
+        resting = await self._resting()
+        return all(r.fault or r.key in resting or r.provider in besides for r in self._harness.chain)
+
+    async def _resting(self) -> dict[str, Cooldown]:
+        resting = await self._database.quick(cooldowns.active)
+        for route in self._harness.chain:
+            if reserve := await self._meter.reserve(route):
+                resting[route.key] = reserve
+        return resting
+
     async def _choose(self) -> Route:
-        """The first that is not cooling down, else the one that is due first."""
-        self._cooling = cooling = await self._database.quick(cooldowns.active)
+        """The first that is not resting, else the one that is due first. A reserve is never touched."""
+        self._cooling = cooling = await self._resting()
         untried = [route for route in self._harness.chain if route.key not in self._failed]
         for index, route in enumerate(untried):
             if route.key not in cooling:
@@ -113,14 +114,24 @@ class Failover:
             (r for r in self._harness.chain if r.key in cooling), key=lambda r: cooling[r.key].until
         )
         awaited = [r for r in resting if self._harness.options.wait and cooling[r.key].kind in _WORTH_WAITING]
-        if due := next((route for route in resting if route in untried and route not in awaited), None):
-            return due
+        for route in resting:
+            if route in untried and route not in awaited and cooling[route.key].kind != "reserve":
+                return route
         if not awaited:
             raise self._exhausted()
-        rest = cooling[awaited[0].key]
-        await sleep_until(self._state, rest.until, f"{rest.provider} {_WHAT_HAPPENED[rest.kind]}.")
-        self._failed.pop(rest.key, None)
+        await self._sleep([cooling[route.key] for route in awaited])
         return await self._choose()
+
+    async def _sleep(self, rests: Sequence[Cooldown]) -> None:
+        """Until the first is over, or any is cleared."""
+
+        async def ended() -> set[str]:
+            return {rest.key for rest in rests} - (await self._resting()).keys()
+
+        first = rests[0]
+        await sleep_until(self._state, first.until, f"{first.provider} {_WHAT_HAPPENED[first.kind]}.", ended)
+        for key in await ended():
+            self._failed.pop(key, None)
 
     async def _began_cooling(self, route: Route) -> bool:
         """Another turn may have met a limit while this one waited for its slot."""
@@ -201,29 +212,36 @@ class Failover:
 
     async def _give_up(self, route: Route, error: EngineError) -> None:
         await self._engines.stop(route.provider)
-        failure = self._failed[route.key] = Failure(error.kind, self._state.redact(str(error)))
+        kind = "reserve" if isinstance(error, ReserveReached) else error.kind
+        failure = self._failed[route.key] = Failure(kind, self._state.redact(str(error)))
         self._route = None
         *earlier, attempt = self._state.task.attempts
         self._state.change(attempts=(*earlier, replace(attempt, error=failure)))
-        if until := routing.rests_until(error, time.time()):
+        if kind != "reserve" and (until := routing.rests_until(error, time.time())):
             rest = Cooldown(route.key, route.provider, route.model, failure.kind, failure.message, until)
             await self._state.save(also=[write(cooldowns.start, rest)])
-        self._tell(f"{route.provider} {_WHAT_HAPPENED[error.kind]}: {_sentence(failure.message)}")
+        self._tell(f"{route.provider} {_WHAT_HAPPENED[kind]}: {_sentence(failure.message)}")
 
     def _tell(self, sentence: str) -> None:
         if sentence not in self._news:
             self._news.append(sentence)
 
     def _exhausted(self) -> ChainExhausted:
-        lines = []
+        lines, resets, spent = [], [], True
         for route in self._harness.chain:
-            failure, rest = self._failed[route.key], self._cooling.get(route.key)
+            rest = self._cooling.get(route.key)
+            if route.key not in self._failed and rest:  # a reserve, which was not tried
+                self._failed[route.key] = Failure(rest.kind, rest.message)
+            failure = self._failed[route.key]
             words = [f"{route.provider} {_WHAT_HAPPENED[failure.kind]}:", _sentence(failure.message)]
             if rest and rest.kind in _WORTH_WAITING:
                 words.append(f"It rests until {clock(rest.until)}.")
+                resets.append(rest.until)
+            spent = spent and (rest is not None or failure.kind == "unsupported")
             lines.append(" ".join([*words, _WHAT_TO_DO.get(failure.kind, "")]).strip())
         message = lines[0] if len(lines) == 1 else "\n- ".join(["Every provider failed.", *lines])
-        return ChainExhausted(list(self._failed.values())[-1].kind, message)
+        resets_at = min(resets) if resets and spent else None
+        return ChainExhausted(list(self._failed.values())[-1].kind, message, resets_at)
 
 
 def _sentence(message: str) -> str:

@@ -1,22 +1,24 @@
-"""What ends a turn that would go on: steps, tokens and dollars, and going round in circles."""
+"""What ends a turn that would go on: steps, tokens, dollars, a plan's reserve, and going round in circles."""
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import date, datetime, timedelta
 
 import anyio
 
-from veil.core.errors import BudgetSpent, LimitReached
+from veil.core.errors import BudgetSpent, EngineError, LimitReached
 from veil.core.events import Sleeping, Used
 from veil.core.messages import ToolCall, ToolResult
 from veil.core.tasks import Allowance, TurnOptions
 from veil.core.wording import count
+from veil.runtime.routing import Route
 from veil.runtime.turn.state import TurnState
 from veil.settings.agent import Agent
 from veil.settings.models import Budget
 from veil.settings.sections import Limits
-from veil.store import usage
+from veil.store import quotas, usage
+from veil.store.cooldowns import Cooldown
 from veil.store.database import Database
 from veil.store.usage import Drawn, Payer
 
@@ -37,10 +39,26 @@ def _own_allowance(task_id: str, options: TurnOptions, limits: Limits) -> tuple[
     return () if (steps, tokens, usd) == (None, None, None) else (Allowance(task_id, steps, tokens, usd),)
 
 
-async def sleep_until(state: TurnState, until: float, reason: str) -> None:
+class ReserveReached(EngineError):
+    """What is left of a plan is the person's. The provider itself is in working order."""
+
+    def __init__(self, reserve: Cooldown) -> None:
+        super().__init__("quota", reserve.message, retry_at=reserve.until)
+
+
+async def sleep_until(
+    state: TurnState, until: float, reason: str, woken: Callable[[], Awaitable[object]] | None = None
+) -> None:
+    state.change(sleeping_until=until)
+    await state.save()
     state.log.publish(Sleeping(until, reason))
-    while (left := until - time.time()) > 0:  # by the wall clock, which runs on while a laptop sleeps
-        await anyio.sleep(min(left, 5))
+    try:
+        # By the wall clock, which runs on while a laptop sleeps.
+        while (left := until - time.time()) > 0 and not (woken and await woken()):
+            await anyio.sleep(min(left, 1))
+    finally:
+        state.change(sleeping_until=None)
+    await state.save()
 
 
 def _spent(allowance: Allowance, drawn: Drawn) -> str | None:
@@ -74,6 +92,8 @@ class Meter:
         self.loops = LoopDetector(None if agent.mode == "chat" else request.prompt, agent.limits.remind_every)
         self._state, self._database, self._daily_usd = state, state.log.host.database, budget.daily_usd
         self._wait = budget.on_exhaustion == "wait" if options.wait is None else options.wait
+        top, *below = *(ancestor.mode for ancestor in request.ancestors), agent.mode
+        self._attended = top == "chat" and all(mode == "subagent" for mode in below)
         self._needs_prices = budget.daily_usd is not None or any(
             a.max_usd is not None for a in self.allowances
         )
@@ -89,6 +109,19 @@ class Meter:
                 raise LimitReached(f"{reason} Raise budget.daily_usd, or resume tomorrow.")
             midnight = datetime.combine(date.today() + timedelta(days=1), datetime.min.time())
             await sleep_until(self._state, midnight.timestamp(), reason)
+
+    async def reserve(self, route: Route) -> Cooldown | None:
+        """The rest that this turn must give a provider whose plan is down to its `reserve_percent`."""
+        kept: float = getattr(route.settings, "reserve_percent", 0)
+        if self._attended or not kept:
+            return None
+        plan = (await self._database.quick(quotas.current)).get(route.account, [])
+        if not (low := [window for window in plan if window.used_percent >= 100 - kept]):
+            return None
+        until = max(w.resets_at or (w.reported_at or 0) + quotas.TRUSTED_SECONDS for w in low)
+        used = max(window.used_percent for window in low)
+        message = f"{used:.0f}% of its plan is used, and reserve_percent keeps {kept:g}% for you."
+        return Cooldown(route.key, route.provider, route.model, "reserve", message, until)
 
     def observe(self, provider: str, used: Used) -> None:
         if self._needs_prices and used.steps and used.usage.cost_usd is None:

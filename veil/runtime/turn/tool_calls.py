@@ -9,7 +9,7 @@ import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from veil.core.asking import Postponed, asked_about
-from veil.core.errors import VeilError
+from veil.core.errors import ChainExhausted, VeilError
 from veil.core.events import ToolFinished, ToolOutput, ToolStarted
 from veil.core.messages import Message, ToolCall, ToolResult
 from veil.core.tasks import Denial
@@ -71,9 +71,10 @@ class ToolCalls:
         request = self._ended_by.request if isinstance(self._ended_by, Postponed) else suspended
         waiting = request and asked_about(request)
         cancelled = anyio.current_effective_deadline() == -math.inf and self._harness.agent.mode != "chat"
+        paused = waiting or cancelled or isinstance(self._ended_by, ChainExhausted)
         for call in [call for call in self._open.values() if call.id != waiting]:
             tool = self._harness.toolbox.get(call.name)
-            if (waiting or cancelled) and tool is not None and tool.spec.resumable:
+            if paused and tool is not None and tool.spec.resumable:
                 continue
             text = _CUT_SHORT if call.id in self._started else NOT_RUN
             await self._answer(call, ToolResult(call.id, text, is_error=True))

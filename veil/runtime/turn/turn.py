@@ -7,14 +7,14 @@ from typing import Any
 import anyio
 
 from veil.core.asking import Approval, Postponed, Question, asked_about
-from veil.core.errors import BudgetSpent, LimitReached, StoreError, VeilError, describe_bug
+from veil.core.errors import BudgetSpent, ChainExhausted, LimitReached, StoreError, VeilError, describe_bug
 from veil.core.events import ToolFinished
 from veil.core.history import UNKNOWN_OUTCOME, unanswered
 from veil.core.messages import Message, ToolCall, ToolResult, user_message
 from veil.core.tasks import Failure, Status, Task
 from veil.runtime.conversation.compaction import Compactor
 from veil.runtime.host import WarmEngines
-from veil.runtime.turn.failover import ChainExhausted, Failover
+from veil.runtime.turn.failover import Failover
 from veil.runtime.turn.harness import Harness
 from veil.runtime.turn.limits import Meter
 from veil.runtime.turn.state import TurnState
@@ -39,6 +39,8 @@ class Opening:
     """It is the first turn since this process opened the session."""
     last: bool
     """The session closes after it."""
+    in_batch: bool = False
+    """Its batch runs it, so spent providers leave it unfinished, not failed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +69,9 @@ class RunningTurn:
     async def begin(self) -> None:
         """Store the task as the session's running turn."""
         state, before = self.state, self._before
-        state.change(status="running", output=None, error=None, pending=None)
+        state.change(
+            status="running", output=None, error=None, pending=None, resets_at=None, sleeping_until=None
+        )
         writes = [] if self._opening.stored else [write(tasks.create, before, state.request)]
         if before.error is not None and before.error.kind == "limit":
             writes.append(write(usage.renew, before.task_id))
@@ -88,7 +92,9 @@ class RunningTurn:
             kind = "budget" if isinstance(error, BudgetSpent) else "limit"
             return Ending("limit", error=Failure(kind, redact(str(error))))
         except ChainExhausted as error:
-            return Ending("failed", error=Failure(error.kind, str(error)))
+            self.state.change(resets_at=error.resets_at)
+            pauses = self._opening.in_batch and error.resets_at is not None
+            return Ending("interrupted" if pauses else "failed", error=Failure(error.kind, str(error)))
         except VeilError as error:
             kind = "store" if isinstance(error, StoreError) else "error"
             return Ending("failed", error=Failure(kind, redact(str(error))))

@@ -52,6 +52,13 @@ async def list_batch_tasks(
     return page.reply(await runtime.batches.items(batch_id, page.wanted, page.offset, status))
 
 
+@router.post("/batches/{batch_id}/resume", response_model=Batch, status_code=202)
+async def resume_batch(runtime: TheRuntime, batch_id: Id) -> Json:
+    """Go on with a paused batch."""
+    await runtime.batches.hand_over(batch_id)
+    return Json(await runtime.batches.get(batch_id), 202)
+
+
 @router.post("/batches/{batch_id}/cancel", response_model=Batch)
 async def cancel_batch(runtime: TheRuntime, batch_id: Id) -> Json:
     """Cancel every task of it that is not finished."""
