@@ -134,7 +134,7 @@ def test_a_providers_key_is_not_imported(model, project, cli):
 
 def test_the_users_claude_and_codex_sessions_go_on_with_another_engine(model, cli):
     """Neither CLI is among the providers."""
-    model.reply = script("From Claude.", "From Codex.", "From Veil.")
+    model.reply = script("From Claude.", "From Codex.", "From Veil.", "Claude again.", "Codex again.")
     quiet = {"stdin": subprocess.DEVNULL, "capture_output": True, "check": True}
     claude = ClaudeProvider(**model.provider("claude-cli"))
     env = child.environment({"ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": "dummy", **claude.env})
@@ -161,5 +161,23 @@ def test_the_users_claude_and_codex_sessions_go_on_with_another_engine(model, cl
     assert len(cli("sessions", "list", "--json").json) == 2
     cli("task", "Go on", "--session", session)
     assert model.requests[-1].texts("assistant") == ["From Claude."]
+
+    subprocess.run([launch.binary(claude), "-c", "-p", "More in Claude"], env=env, **quiet)
+    resume = ["resume", found["codex"]["external_id"], "More in Codex"]
+    subprocess.run([binary.find(), "exec", "--skip-git-repo-check", *flags, *resume], **quiet)
+    ids = {item["title"]: item["session_id"] for item in both}
+    for _ in range(2):
+        grown = cli("sessions", "import", "--all", "--json").json
+        assert {item["title"]: item["session_id"] for item in grown} == ids
+
+    def texts(id):
+        messages = cli("sessions", "export", id, "--json").json["messages"]
+        return [part["text"] for message in messages for part in message["parts"] if part["type"] == "text"]
+
+    begun, more = ["Begun in Claude", "From Claude."], ["More in Claude", "Claude again."]
+    assert texts(session) == [*begun, "Go on", "From Veil.", *more]
+    assert texts(ids["Begun in Codex"]) == ["Begun in Codex", "From Codex.", "More in Codex", "Codex again."]
+    copy = cli("sessions", "import", found["claude"]["external_id"], "--again").out.strip()
+    assert texts(copy) == begun + more
     assert "neither a file nor" in cli("sessions", "import", "zzzz", "--from", "claude", status=2).err
     assert "claude, codex" in cli("sessions", "import", "--from", "nobody", status=2).err

@@ -1,6 +1,7 @@
 """Sessions that the user had in Codex itself, made with the real binary and its own tools."""
 
 import json
+import subprocess
 
 import PIL.Image
 import pytest
@@ -9,10 +10,12 @@ from tests.codex.conftest import codex
 from veil.core.errors import NotFound
 from veil.core.history import Audience, History
 from veil.core.messages import Image, Message, Notice, Summary, Text, ToolCall, ToolResult, user_message
+from veil.settings.providers import CodexProvider
 from veil.testing import Call, Fail, Seen, Think, responses, script
 from veil.testing.actions import End
 from veil.testing.seen import check_pairs
-from veil_engines.codex import logfile, native, transcript
+from veil_engines.codex import binary, logfile, native, transcript
+from veil_engines.codex.ui_logs import CodexLogs
 
 
 @pytest.fixture
@@ -29,6 +32,11 @@ def bare(model, codex_home):
     return lambda *args: codex("exec", "--skip-git-repo-check", "--sandbox=danger-full-access", *args)
 
 
+@pytest.fixture
+def logs(codex_home):
+    return CodexLogs("codex", CodexProvider())
+
+
 def calls(messages):
     return [(call.name, call.arguments) for message in messages for call in message.calls]
 
@@ -41,9 +49,7 @@ def parts(messages, kind):
     return [part for message in messages for part in message.parts if isinstance(part, kind)]
 
 
-async def test_commands_patches_images_skills_a_plan_and_a_compaction(
-    model, bare, engine, project, codex_home
-):
+def test_commands_patches_images_skills_a_plan_and_a_compaction(model, bare, logs, project, codex_home):
     (project / "old.txt").write_text("one\n")
     (project / "AGENTS.md").write_text("A standing rule")
     (codex_home / "skills/own").mkdir(parents=True)
@@ -61,11 +67,10 @@ async def test_commands_patches_images_skills_a_plan_and_a_compaction(
         "Mine.",
     )
     bare("-mgpt-5.5", "--image=a.png", "Use $own")
-    async with engine() as source:
-        (found,) = await source.list_sessions()
-        messages = await source.read_session(found.external_id)
-        with pytest.raises(NotFound):
-            await source.read_session("no-such-session")
+    (found,) = logs.recent(None, None)
+    messages = logs.read(logs.start_of(found.external_id), 0, final=True).messages
+    with pytest.raises(NotFound):
+        logs.start_of("no-such-session")
     assert (found.title, found.cwd) == ("Use $own", str(project))
     prompt, skill = (message for message in messages if message.role == "user")
     assert (prompt.text, prompt.automatic, len(parts([prompt], Image))) == ("Use $own", False, 1)
@@ -121,22 +126,31 @@ def test_code_mode_a_sub_agent_a_limit_and_what_was_added_since(model, bare, pro
     assert first.messages + rest.messages == transcript.read(log, "codex").messages
 
 
-async def test_a_thread_that_the_user_worked_in_is_not_deleted(
-    model, chat, bare, engine, project, codex_home
-):
+async def test_a_thread_that_the_user_worked_in_is_not_deleted(model, chat, bare, logs, project, codex_home):
     model.reply = script("Veil's first.", "The user's own.", "Veil's second.")
     own = {"api_key": None, "base_url": None}
     async with chat(provider=own) as session:
         await session.run("First")
-    async with engine() as source:
-        assert await source.list_sessions() == []
+    assert logs.recent(None, None) == []
     thread_id = model.requests[0].body["prompt_cache_key"]
     bare("-mgpt-6-sol", "resume", thread_id, "Typed in Codex")
     (project / "AGENTS.md").write_text("A new prompt, as on the next day")
     async with chat(session.id, provider=own) as session:
         assert (await session.run("Second")).output == "Veil's second."
-    async with engine() as source:
-        assert [found.external_id for found in await source.list_sessions()] == [thread_id]
+    assert [found.external_id for found in logs.recent(None, None)] == [thread_id]
+    server = subprocess.Popen([binary.find(), "app-server"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    asked = {
+        "initialize": {"clientInfo": {"name": "test", "version": "1"}},
+        "thread/name/set": {"threadId": thread_id, "name": "Renamed"},
+    }
+    with server:
+        for method, params in asked.items():
+            server.stdin.write(
+                json.dumps({"id": method, "method": method, "params": params}).encode() + b"\n"
+            )
+            server.stdin.flush()
+            assert "result" in next(reply for reply in map(json.loads, server.stdout) if "id" in reply)
+    assert [found.title for found in logs.recent(str(project), 1)] == ["Renamed"]
 
 
 def write_log(path, *entries, base=None):

@@ -12,7 +12,7 @@ from veil.cli import describe
 from veil.cli.options import Common, Json, grouped
 from veil.cli.output import err, out, out_json, out_table, write
 from veil.cli.running import run
-from veil.core.errors import NotFound, UsageError
+from veil.core.errors import NotFound, SessionBusy, UsageError
 from veil.core.wording import count, one_line, printable
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def bring_in(
         _list(
             run(
                 common,
-                lambda runtime: Importer(runtime.host, runtime.config, runtime.sessions).find(source, err),
+                lambda runtime: Importer(runtime.host, runtime.config, runtime.sessions).find(source),
             ),
             json,
         )
@@ -109,13 +109,13 @@ def bring_in(
 
     async def add(runtime: "Runtime") -> list["Imported"]:
         importer = Importer(runtime.host, runtime.config, runtime.sessions, again=again)
-        found = await importer.find(source, err) if ids or everything else []
+        found = await importer.find(source) if ids or everything else []
         chosen = found if everything else [pick(found, id) for id in ids]
         imported = [await importer.add_export(export) for export in exports.values()]
         for item in chosen:
             try:
                 imported.append(await importer.add(item))
-            except NotFound as error:
+            except (NotFound, SessionBusy) as error:
                 if not everything:
                     raise
                 err(f"Left out: {error}", "yellow")
@@ -167,6 +167,6 @@ def _report(imported: Sequence["Imported"], json: bool, single: bool) -> None:
         return
     for info in imported:
         out(info.session_id)
-        state = "Imported" if info.new else "Imported before (--again makes another copy)"
+        state = "Imported" if info.new else "Imported before, and up to date (--again makes another copy)"
         err(f"{state}: {one_line(info.title)}", "dim")
     err("Go on with: veil chat --session ID" if imported else "There is nothing to import.", "dim")

@@ -177,13 +177,3 @@ class ForeignSession:
     title: str
     cwd: str | None
     updated_at: float
-
-
-@runtime_checkable
-class SessionSource(Protocol):
-    """An engine whose CLI keeps sessions that Veil can import."""
-
-    async def list_sessions(self) -> Sequence[ForeignSession]: ...
-
-    async def read_session(self, external_id: str) -> Sequence[Message]:
-        """Raises `NotFound`."""

@@ -30,8 +30,8 @@ class Growth:
 class SessionLogs(Protocol):
     """The files in which a CLI keeps its sessions. Every method blocks, and none starts a program."""
 
-    def recent(self, cwd: str, most: int) -> Sequence[ForeignSession]:
-        """Those that a person had in this folder, the newest first."""
+    def recent(self, cwd: str | None, most: int | None) -> Sequence[ForeignSession]:
+        """Those that a person had in this folder, or in any, the newest first."""
 
     def start_of(self, external_id: str) -> JsonObject:
         """The position before its first message. Raises `NotFound`."""

@@ -8,12 +8,12 @@ from typing import Self
 
 import anyio
 
-from veil.core.engine import Brief, Capabilities, Finding, ForeignSession, Site, Stop, Turn
+from veil.core.engine import Brief, Capabilities, Finding, Site, Stop, Turn
 from veil.core.errors import EngineError, ungrouped
 from veil.core.events import Bound
-from veil.core.messages import JsonObject, Message, Notice
+from veil.core.messages import JsonObject, Notice
 from veil.settings.providers import ClaudeProvider
-from veil_engines.claude import doctor, repairs, sessions, transcript
+from veil_engines.claude import doctor, repairs, transcript
 from veil_engines.claude.account import Billing
 from veil_engines.claude.calls import Diverged
 from veil_engines.claude.failures import Unauthorized
@@ -128,12 +128,6 @@ class ClaudeEngine:
 
     async def check(self) -> Sequence[Finding]:
         return await doctor.examine(self._settings, self._site)
-
-    async def list_sessions(self) -> Sequence[ForeignSession]:
-        return await anyio.to_thread.run_sync(sessions.find)
-
-    async def read_session(self, external_id: str) -> Sequence[Message]:
-        return await anyio.to_thread.run_sync(sessions.read, external_id, self._site.provider)
 
     async def _run_once(self, turn: Turn, trials: _Trials) -> Stop:
         brief = replace(

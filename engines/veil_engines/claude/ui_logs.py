@@ -24,6 +24,8 @@ from veil_engines.claude.ui_arguments import MODES
 
 _LONGEST_NAME = 200
 """Of a project's folder. Past it, Claude Code 2.1 cuts the name and adds a hash."""
+_TAIL = 1 << 16
+"""Claude Code keeps a session's name within this many bytes of the end."""
 
 
 class ClaudeLogs:
@@ -33,10 +35,11 @@ class ClaudeLogs:
         self._provider = provider
         self.home = uis.home(settings, "CLAUDE_CONFIG_DIR", "~/.claude")
 
-    def recent(self, cwd: str, most: int) -> list[ForeignSession]:
-        files = [file for folder in self._folders(cwd) for file in folder.glob("*.jsonl")]
+    def recent(self, cwd: str | None, most: int | None) -> list[ForeignSession]:
+        folders = self.home.glob("projects/*") if cwd is None else self._folders(cwd)
+        files = [file for folder in folders for file in folder.glob("*.jsonl")]
         found = (_describe(file) for file in sorted(files, key=uis.modified, reverse=True))
-        return list(islice((session for session in found if session and session.cwd == cwd), most))
+        return list(islice((session for session in found if session and cwd in (None, session.cwd)), most))
 
     def start_of(self, external_id: str) -> JsonObject:
         named = (
@@ -51,18 +54,21 @@ class ClaudeLogs:
         try:
             entries, end = _settled(_entries(path, offset), offset, final)
             kept, taken_back = _live_branch(entries, path, position)
+            unsummarised = _unsummarised(kept, path)
         except OSError as error:
             raise NotFound(f"Cannot read Claude Code's transcript {path}: {error.strerror}.") from None
-        messages = sessions.as_messages(kept, self._provider)
+        tasks = dict(position.get("tasks", {}))
+        messages = sessions.as_messages(kept, self._provider, tasks)
         if taken_back is not None:
             text = f"The user took the conversation back to before their message “{taken_back}”."
             messages.insert(0, user_message(f"{text} Files may have been restored too.", automatic=True))
         moved = position | {"offset": end, "tip": transcript.tip(entries) or position.get("tip")}
+        moved |= {"tasks": tasks} if tasks else {}
         modes = [entry["permissionMode"] for entry in entries if "permissionMode" in entry]
         return Growth(
             used=list(_steps(entries, moved)),
             position=moved,
-            messages=[_numbered(message, seq) for seq, message in enumerate(messages, after + 1)],
+            messages=list(_numbered(messages, after, unsummarised)),
             limit=_limit(kept),
             mode=MODES.get(str(modes[-1]), "default") if modes else None,
         )
@@ -101,15 +107,17 @@ def _folder_name(cwd: str) -> str:
 
 
 def _entries(path: Path, offset: int) -> Iterator[tuple[JsonObject, int]]:
-    """Each whole line with the offset after it. One that is damaged, or a sub-agent's, is empty."""
+    """Each whole line with the offset after it. A sub-agent's is empty, and a damaged one has no type."""
     with path.open("rb") as file:
         file.seek(offset)
         while (line := file.readline()).endswith(b"\n"):
-            entry = None
-            if not line.startswith(b'{"type":"api-request-blob"'):  # these repeat every request in full
+            entry: object = {}
+            if line.strip() and not line.startswith(b'{"type":"api-request-blob"'):  # whole requests
+                entry = None
                 with suppress(ValueError, RecursionError):
                     entry = json.loads(line)
-            yield entry if isinstance(entry, dict) and not entry.get("isSidechain") else {}, file.tell()
+            entry = entry if isinstance(entry, dict) else {"uuid": ""}
+            yield {} if entry.get("isSidechain") else entry, file.tell()
 
 
 def _blocks(entry: JsonObject, kind: str) -> list[JsonObject]:
@@ -176,9 +184,31 @@ def _prompt_after(path: Path, parent: str | None, stop: int) -> str | None:
     return None
 
 
-def _numbered(message: Message, seq: int) -> Message:
-    parts = (replace(part, through=seq - 1) if isinstance(part, Summary) else part for part in message.parts)
-    return replace(message, parts=tuple(parts), seq=seq)
+def _unsummarised(entries: Sequence[JsonObject], path: Path) -> list[int]:
+    """For each summary, how many of the messages before it Claude Code has kept in place of summarising."""
+    if not (summaries := [entry.get("uuid") for entry in entries if entry.get("isCompactSummary")]):
+        return []
+    kept: dict[object, set[str]] = {}
+    for entry, _ in _entries(path, 0):
+        match entry:
+            case {"compactMetadata": {"preservedMessages": {"anchorUuid": str(anchor), "uuids": list(ids)}}}:
+                kept[anchor] = set(map(str, ids))
+    wanted = {id for ids in kept.values() for id in ids}
+    found = {id: entry for entry, _ in _entries(path, 0) if (id := str(entry.get("uuid"))) in wanted}
+    return [
+        len(sessions.as_messages((found[id] for id in kept.get(str(summary), ()) if id in found), "", {}))
+        for summary in summaries
+    ]
+
+
+def _numbered(messages: Sequence[Message], after: int, unsummarised: Sequence[int]) -> Iterator[Message]:
+    kept = iter(unsummarised)
+    for seq, message in enumerate(messages, after + 1):
+        match message.parts:
+            case (Summary() as summary,):  # which follows its notice
+                yield replace(message, parts=(replace(summary, through=seq - 2 - next(kept, 0)),), seq=seq)
+            case _:
+                yield replace(message, seq=seq)
 
 
 def _steps(entries: Sequence[JsonObject], position: JsonObject) -> Iterator[Used]:
@@ -215,8 +245,13 @@ def _limit(entries: Sequence[JsonObject]) -> EngineError | None:
 def _describe(path: Path) -> ForeignSession | None:
     with suppress(OSError):
         for entry, _ in _entries(path, 0):
-            if (prompt := _prompt(entry)) and not prompt.startswith("<local-") and "cwd" in entry:
-                title = re.sub(r"<command-message>.*?</command-message>|</?command-\w+>", " ", prompt[:2000])
-                if not title.strip().startswith("/clear"):
-                    return ForeignSession(path.stem, title, entry["cwd"], uis.modified(path))
+            if (prompt := sessions.typed(entry)) is not None and isinstance(entry.get("cwd"), str):
+                return ForeignSession(path.stem, _name(path) or prompt, entry["cwd"], uis.modified(path))
     return None
+
+
+def _name(path: Path) -> str | None:
+    """The one that the user gave the session, else the one that a model did."""
+    tail = [entry for entry, _ in _entries(path, max(0, path.stat().st_size - _TAIL))]
+    names = (entry.get(key) for key in ("customTitle", "aiTitle") for entry in reversed(tail))
+    return next((name for name in names if name and isinstance(name, str)), None)

@@ -7,10 +7,9 @@ from typing import Self
 
 import anyio
 
-from veil.core.engine import Brief, Capabilities, Finding, ForeignSession, Site, Stop, Turn
+from veil.core.engine import Brief, Capabilities, Finding, Site, Stop, Turn
 from veil.core.errors import EngineError
 from veil.core.events import EngineEvent
-from veil.core.messages import Message
 from veil.core.tools import ToolSpec
 from veil.core.usage import Usage
 from veil.settings.providers import CodexProvider
@@ -109,14 +108,6 @@ class CodexEngine:
 
     async def check(self) -> Sequence[Finding]:
         return await doctor.examine(self._settings, self._site.cwd, self._visit())
-
-    async def list_sessions(self) -> Sequence[ForeignSession]:
-        async with self._visit() as server:
-            return await sessions.list_all(server.rpc)
-
-    async def read_session(self, external_id: str) -> Sequence[Message]:
-        async with self._visit() as server:
-            return await sessions.read(server.rpc, external_id, self._site.provider)
 
     async def _warm_server(self, turn: Turn) -> AppServer:
         tools = _familiar_tools(self._settings, turn.brief.tools)

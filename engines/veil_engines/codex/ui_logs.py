@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -38,13 +39,14 @@ class CodexLogs:
         self._provider, self._keyed = provider, bool(settings.api_key)
         self._home = uis.home(settings, "CODEX_HOME", "~/.codex")
 
-    def recent(self, cwd: str, most: int) -> list[ForeignSession]:
+    def recent(self, cwd: str | None, most: int | None) -> list[ForeignSession]:
         files = sorted(self._home.glob("sessions/*/*/*/rollout-*.jsonl"), key=uis.modified, reverse=True)
         found: dict[str, ForeignSession] = {}
-        described = (_describe(file, cwd) for file in files[:_LOOKED_AT])
+        described = (_describe(file, cwd) for file in files[: most and _LOOKED_AT])
         for session in islice(filter(None, described), most):
             found.setdefault(session.external_id, session)
-        return list(found.values())
+        names = self._names()
+        return [replace(session, title=names.get(id) or session.title) for id, session in found.items()]
 
     def start_of(self, external_id: str) -> JsonObject:
         for folder in ("sessions/*/*/*", "archived_sessions") if re.fullmatch(r"[\w-]+", external_id) else ():
@@ -74,6 +76,16 @@ class CodexLogs:
         limit = read.failure if read.failure and read.failure.kind == "quota" else None
         return Growth(position=moved, messages=read.messages, used=used, limit=limit, mode=mode)
 
+    def _names(self) -> dict[str, str]:
+        """Those that the user gave threads, by id."""
+        names = {}
+        with suppress(OSError):
+            for entry, _ in logfile.entries(self._home / "session_index.jsonl"):
+                match entry:
+                    case {"id": str(id), "thread_name": str(name)}:
+                        names[id] = name
+        return names
+
     def _step(self, info: JsonObject, limits: JsonObject, position: JsonObject) -> list[Used]:
         """A request that failed repeats the counts of the one before."""
         total, last = (info.get("total_token_usage") or {}).get("total_tokens"), info.get("last_token_usage")
@@ -102,19 +114,21 @@ def _mode(context: JsonObject) -> PermissionMode:
     return mode_of(context.get("approval_policy"), sandbox, context.get("collaboration_mode"))
 
 
-def _describe(log: Path, cwd: str) -> ForeignSession | None:
+def _describe(log: Path, cwd: str | None) -> ForeignSession | None:
     """None for a sub-agent's thread, and for one that nobody has typed in."""
     with suppress(OSError, NotFound):
         header = logfile.header(log)
-        if header.get("cwd") != cwd or not isinstance(header.get("source"), str):
+        if cwd not in (None, header.get("cwd")) or not isinstance(header.get("source"), str):
             return None
         for entry, _ in logfile.entries(log):
             match entry:
                 case {"payload": {"item": {"type": "UserMessage", "content": list(content)}}}:
-                    title = " ".join(part.get("text", "") for part in content if isinstance(part, dict))
+                    title = " ".join(p["text"] for p in content if isinstance(p, dict) and p.get("text"))
                 case {"payload": {"type": "user_message", "message": str(title)}}:
                     pass
                 case _:
                     continue
-            return ForeignSession(log.stem.partition("_")[0][-36:], title, cwd, uis.modified(log))
+            return ForeignSession(
+                log.stem.partition("_")[0][-36:], title, header.get("cwd"), uis.modified(log)
+            )
     return None

@@ -1,27 +1,19 @@
 """Bringing conversations in: Veil's own exports, and the sessions that the user had with a CLI."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
-
-import anyio
 
 from veil.core.encoding import dumps
-from veil.core.engine import SessionSource
-from veil.core.errors import EngineError, NotFound, VeilError, ungrouped
-from veil.core.messages import Image, Message, Part, ToolCall, ToolResult
+from veil.core.engine import ForeignSession
+from veil.core.errors import NotFound
+from veil.core.messages import Message
 from veil.core.sessions import SessionInfo
-from veil.runtime import routing
 from veil.runtime.host import Host
-from veil.runtime.routing import Route
 from veil.runtime.stored.export import Export
+from veil.runtime.stored.linked import LinkedSessions, redacted, title_of
 from veil.runtime.stored.sessions import StoredSessions
 from veil.settings.loading import Configuration
-from veil.settings.providers import ClaudeProvider, CodexProvider
-
-_SECONDS = 120
-_TITLE = 200
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,7 +31,7 @@ class Importable:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Imported(SessionInfo):
     new: bool
-    """False if it had been imported before."""
+    """False if it had been imported before. A CLI's session has then been given what it has gained."""
 
 
 class Importer:
@@ -48,14 +40,10 @@ class Importer:
     def __init__(
         self, host: Host, config: Configuration, sessions: StoredSessions, *, again: bool = False
     ) -> None:
-        self._host, self._config, self._sessions, self._again = host, config, sessions, again
+        self._config, self._sessions, self._again = config, sessions, again
         self._redact = config.redactor()
-        names = [name for name, entry in config.settings.providers.items() if entry.type != "openai"]
-        routes = [route for name in names if not (route := routing.resolve(config, name)).fault]
-        for name, default in {"claude": ClaudeProvider(), "codex": CodexProvider()}.items():
-            if all(route.settings.type != default.type for route in routes):
-                routes.append(Route(name, None, None, default))
-        self._routes = routes
+        self._linked = LinkedSessions(host, config)
+        self._routes = self._linked.sources()
 
     async def add_export(self, export: Export) -> Imported:
         """It goes on in this folder: a file from elsewhere must not choose where an agent works."""
@@ -71,7 +59,7 @@ class Importer:
         )
         return await self._earlier(f"export:{digest}") or await self._add(fresh, export.messages)
 
-    async def find(self, source: str | None, warn: Callable[[str], None]) -> list[Importable]:
+    async def find(self, source: str | None) -> list[Importable]:
         """Newest first. `source` is a provider's name or type, with or without `-cli`."""
         routes = [r for r in self._routes if source in (None, r.provider, *_spellings(r.settings.type))]
         if not routes:
@@ -79,73 +67,44 @@ class Importer:
             raise NotFound(f"There is no source {source!r} to import from. There are: {known}.")
         found: dict[str, Importable] = {}
         for route in routes:
-            try:
-                sessions = await self._ask(route, lambda engine: engine.list_sessions())
-            except VeilError as error:
-                if source is not None:
-                    raise
-                warn(f"The sessions of {route.provider} are left out. {error}")
-                continue
-            for session in sessions:
+            for session in await self._linked.all_of(route):
                 origin = f"{route.settings.type}:{session.external_id}"
-                earlier = await self._sessions.with_origin(origin)
                 found[origin] = found.get(origin) or Importable(
                     external_id=session.external_id,
                     provider=route.provider,
                     type=route.settings.type,
-                    title=self._title(session.title),
+                    title=title_of(session.title, self._redact),
                     cwd=session.cwd,
                     updated_at=session.updated_at,
-                    imported_as=earlier.session_id if earlier else None,
+                    imported_as=await self._imported_as(session.external_id, origin),
                 )
         return sorted(found.values(), key=lambda item: item.updated_at, reverse=True)
 
     async def add(self, item: Importable) -> Imported:
         """It goes on in the folder where it began. The CLI's own copy stays as it is."""
         origin = f"{item.type}:{item.external_id}"
-        if earlier := await self._earlier(origin):
-            return earlier
         route = next(r for r in self._routes if (r.provider, r.settings.type) == (item.provider, item.type))
-        history = await self._ask(route, lambda engine: engine.read_session(item.external_id))
-        cwd = item.cwd or str(self._config.cwd)
-        info = SessionInfo(session_id="", title=item.title, mode="chat", cwd=cwd, origin=origin)
-        return await self._add(info, history)
+        earlier = await self._imported_as(item.external_id, origin)
+        if earlier and self._again:
+            cwd = item.cwd or str(self._config.cwd)
+            info = SessionInfo(session_id="", title=item.title, mode="chat", cwd=cwd, origin=origin)
+            return await self._add(info, await self._linked.read(route, item.external_id))
+        session = ForeignSession(item.external_id, item.title, item.cwd, item.updated_at)
+        id = (await self._linked.bring(route, session)).session_id
+        return _imported(await self._sessions.get(id), new=id != earlier)
 
-    async def _ask(self, route: Route, question: Callable[[SessionSource], Any]) -> Sequence[Any]:
-        """An engine that keeps no sessions answers with none."""
-        answer: Sequence[Any] = ()
-        with ungrouped(), anyio.move_on_after(_SECONDS) as patience:
-            async with await self._host.engine(route, self._config.cwd) as engine:
-                answer = await question(engine) if isinstance(engine, SessionSource) else ()
-        if patience.cancelled_caught:
-            raise EngineError("silent", f"{route.provider} gave no answer in {_SECONDS} s.")
-        return answer
+    async def _imported_as(self, external_id: str, origin: str) -> str | None:
+        earlier = await self._linked.find(external_id) or await self._sessions.with_origin(origin)
+        return earlier.session_id if earlier else None
 
     async def _earlier(self, origin: str) -> Imported | None:
         info = None if self._again else await self._sessions.with_origin(origin)
         return _imported(info, new=False) if info else None
 
     async def _add(self, info: SessionInfo, history: Sequence[Message]) -> Imported:
-        history = [replace(message, parts=tuple(map(self._part, message.parts))) for message in history]
-        info = replace(info, title=self._title(info.title))
+        history = [redacted(message, self._redact) for message in history]
+        info = replace(info, title=title_of(info.title, self._redact))
         return _imported(await self._sessions.add(info, history), new=True)
-
-    def _title(self, text: str) -> str:
-        return " ".join(self._redact(text).split())[:_TITLE]
-
-    def _part(self, part: Part) -> Part:
-        match part:
-            case Image():
-                return part
-            case ToolCall():
-                return replace(
-                    part,
-                    arguments=self._redact.within(part.arguments),
-                    malformed=self._redact.within(part.malformed),
-                )
-            case ToolResult():
-                return replace(part, text=self._redact(part.text), diff=self._redact.within(part.diff))
-        return replace(part, text=self._redact(part.text))
 
 
 def pick(found: Sequence[Importable], typed: str) -> Importable:

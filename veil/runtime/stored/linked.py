@@ -33,8 +33,15 @@ _TITLE = 200
 
 def is_open(history: Sequence[Message]) -> bool:
     """Whether a model still owes an answer."""
-    last = next((message for message in reversed(history) if message.role != "note"), None)
-    return last is not None and (last.role != "assistant" or last.partial or bool(last.calls))
+    told = False
+    for message in reversed(history):
+        if any(isinstance(part, Summary) for part in message.parts):
+            told = False  # what a CLI attaches again after a compaction asks for nothing
+        elif message.automatic:
+            told = True
+        elif message.role != "note":
+            return told or message.role != "assistant" or message.partial or bool(message.calls)
+    return told
 
 
 def redacted(message: Message, redact: Redactor) -> Message:
@@ -81,6 +88,19 @@ class LinkedSessions:
                     title = title_of(session.title, self._config.redactor())
                     found.setdefault(session.external_id, (route, replace(session, title=title)))
         return sorted(found.values(), key=lambda pair: pair[1].updated_at, reverse=True)[:most]
+
+    async def all_of(self, route: Route) -> Sequence[ForeignSession]:
+        """One CLI's sessions in every folder, the newest first."""
+        return await run_sync(lambda: self._logs(route.provider, route.settings.type).recent(None, None))
+
+    async def read(self, route: Route, external_id: str) -> Sequence[Message]:
+        """A CLI's session whole, with nothing stored. Raises `NotFound`."""
+
+        def whole() -> Growth:
+            logs = self._logs(route.provider, route.settings.type)
+            return logs.read(logs.start_of(external_id), 0, final=True)
+
+        return (await run_sync(whole)).messages
 
     async def of(self, session_id: str) -> list[Link]:
         return await self._database.quick(links.of, session_id)
@@ -233,7 +253,8 @@ def _following(new: Sequence[Message], last_seq: int, summaries: bool) -> list[M
     for message in new:
         match message.parts:
             case (Summary() as summary,) if summaries:
-                kept.append(replace(message, parts=(replace(summary, through=last_seq + len(kept)),)))
+                through = last_seq + len(kept) + 1 - (message.seq - summary.through)
+                kept.append(replace(message, parts=(replace(summary, through=through),)))
             case (Summary(),):
                 pass
             case _:
