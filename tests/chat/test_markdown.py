@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from veil.cli.chat.ink import ansi
+from veil.cli.chat.ansi import ansi
 from veil.cli.chat.markdown import LONGEST_LINE, MarkdownStream, render
 
 DOCUMENT = """

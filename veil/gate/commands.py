@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import islice, pairwise
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from veil.core.tasks import PermissionMode
 from veil.core.tools import ToolSpec
 from veil.gate import grants, readonly
 from veil.gate.paths import WILDCARD, Location, locate
@@ -18,9 +19,7 @@ from veil.gate.rulings import ALLOW, Ruling
 from veil.gate.shell import Script, parse
 from veil.gate.wrappers import Command, Word, Words, find_actions, program, spellings
 from veil.settings.places import expand_user
-
-if TYPE_CHECKING:
-    from veil.gate.policy import Policy
+from veil.settings.sections import Sandbox
 
 _READ = ToolSpec("read_file", "", {}, "read")
 _WRITE = ToolSpec("write_file", "", {}, "write")
@@ -45,7 +44,24 @@ _DEEPEST_GLOB = 2
 _LONGEST_PATH = 1024
 
 
-def judge(policy: "Policy", spec: ToolSpec, source: str) -> Iterator[Ruling]:
+class FilePolicy(readonly.Sight, Protocol):
+    """What judging a command needs of a `Policy`: its rules, and its rulings on single files."""
+
+    mode: PermissionMode
+    sandbox: Sandbox
+    cwd: str
+    allow: list[Rule]
+
+    def restrictions(self, spec: ToolSpec) -> Iterator[tuple[Rule, Ruling]]: ...
+
+    def judge_file(self, spec: ToolSpec, location: Location) -> Ruling: ...
+
+    def restrict_file(self, spec: ToolSpec, location: Location) -> Ruling: ...
+
+    def protect(self, location: Location) -> Ruling: ...
+
+
+def judge(policy: FilePolicy, spec: ToolSpec, source: str) -> Iterator[Ruling]:
     script = parse(source)
     folders = _folders(script, policy.cwd)
     yield from _restrictions(policy, spec, source, script)
@@ -86,7 +102,7 @@ def judge(policy: "Policy", spec: ToolSpec, source: str) -> Iterator[Ruling]:
         yield from _permissions(policy, allow, script, folders, whole)
 
 
-def judge_input(policy: "Policy", spec: ToolSpec, text: str) -> Iterator[Ruling]:
+def judge_input(policy: FilePolicy, spec: ToolSpec, text: str) -> Iterator[Ruling]:
     """What is typed into a process may be a command, or in any other language."""
     script = parse(text)
     yield from _restrictions(policy, spec, text, script, certain=True)
@@ -99,7 +115,7 @@ def _ask(reason: str, exact_grant: str) -> Ruling:
 
 
 def _restrictions(
-    policy: "Policy", spec: ToolSpec, source: str, script: Script, *, certain: bool = False
+    policy: FilePolicy, spec: ToolSpec, source: str, script: Script, *, certain: bool = False
 ) -> Iterator[Ruling]:
     forms = [words for command in script.commands for words in spellings(command.words)]
     texts = [" ".join(source.split()), *(Command(words).text for words in forms)]
@@ -122,7 +138,7 @@ def _known_start(words: Words) -> tuple[str, str] | None:
 
 
 def _permissions(
-    policy: "Policy", allow: Sequence[Rule], script: Script, folders: Sequence[str | None], whole: str
+    policy: FilePolicy, allow: Sequence[Rule], script: Script, folders: Sequence[str | None], whole: str
 ) -> Iterator[Ruling]:
     actions = [Command(words) for command in script.commands for words in find_actions(command.words)]
     if not script.commands:
@@ -155,7 +171,7 @@ def _allows(rule: Rule, command: Command) -> bool:
 
 
 def _acting(
-    policy: "Policy", script: Script, commands: Sequence[Command], folders: Sequence[str | None]
+    policy: FilePolicy, script: Script, commands: Sequence[Command], folders: Sequence[str | None]
 ) -> Iterator[Command]:
     """Those of the commands that may do more than read inside the project."""
     known = [folder for folder in folders if folder and policy.in_project(folder)]
@@ -167,7 +183,7 @@ def _acting(
 
 
 def _reach(
-    policy: "Policy", command: Command, folders: Sequence[str | None], rules: Sequence[Rule]
+    policy: FilePolicy, command: Command, folders: Sequence[str | None], rules: Sequence[Rule]
 ) -> Iterator[Ruling]:
     """A rule's `*` does not stand for a path that the program might write to, and the agent may not."""
     name = program(command.words)
@@ -199,7 +215,7 @@ def _changes(command: Command) -> bool:
 
 
 def _out_of_reach(
-    policy: "Policy", word: Word, folders: Sequence[str | None], *, is_output: bool
+    policy: FilePolicy, word: Word, folders: Sequence[str | None], *, is_output: bool
 ) -> str | None:
     def is_guarded(location: Location) -> bool:
         return policy.restrict_file(_WRITE, location) is not ALLOW or policy.protect(location) is not ALLOW
@@ -246,7 +262,7 @@ def _locations(word: Word, folders: Sequence[str | None]) -> Iterator[Location]:
                 yield locate(match, folder)
 
 
-def _named_files(policy: "Policy", command: Command, folders: Sequence[str | None]) -> Iterator[Ruling]:
+def _named_files(policy: FilePolicy, command: Command, folders: Sequence[str | None]) -> Iterator[Ruling]:
     """Restrictions on the files among the arguments. Nothing is allowed by this."""
     name, words = program(command.words), command.words
     if name in _NO_FILES:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import anyio
 from rich.text import Text
 
-from veil.cli.chat.ink import ansi, styled, verbatim, wrap
+from veil.cli.chat.ansi import ansi, styled, verbatim, wrap
 from veil.cli.chat.markdown import render
 from veil.cli.chat.screen import Screen
 from veil.cli.chat.transcript import Transcript

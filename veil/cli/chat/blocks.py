@@ -13,7 +13,7 @@ from rich.syntax import ANSI_DARK, ANSISyntaxTheme
 from rich.table import Table
 from rich.text import Text
 
-from veil.cli.chat.ink import lay_out, styled, wrap
+from veil.cli.chat.ansi import lay_out, styled, wrap
 from veil.core.wording import printable
 
 _CODE_BATCH = 12

@@ -8,9 +8,9 @@ from anyio.abc import TaskGroup
 from rich.text import Text
 
 from veil.cli.chat import commands
+from veil.cli.chat.ansi import ansi
 from veil.cli.chat.asking import Dialogs
 from veil.cli.chat.chat import Chat
-from veil.cli.chat.ink import ansi
 from veil.cli.chat.mentions import Files
 from veil.cli.chat.screen import Screen
 from veil.cli.chat.transcript import Transcript

@@ -5,8 +5,8 @@ import re
 
 from rich.text import Text
 
+from veil.cli.chat.ansi import styled, wrap
 from veil.cli.chat.blocks import Code, Grid, inline
-from veil.cli.chat.ink import styled, wrap
 
 LONGEST_LINE = 1200
 """Characters of an unfinished line that are held. A longer one is drawn piece by piece."""

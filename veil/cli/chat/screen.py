@@ -66,7 +66,7 @@ class _Frames(Vt100_Output):
 
 
 class Screen:
-    """Rows are strings from `ink.ansi`. Nothing here needs rich, so the first prompt comes sooner."""
+    """Rows are strings from `ansi.ansi`. Nothing here needs rich, so the first prompt comes sooner."""
 
     def __init__(self, editor: Editor, keyboard: Input | None = None, stream: TextIO | None = None) -> None:
         self.editor = editor

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from rich.text import Text
 
 from veil.cli import describe
-from veil.cli.chat.ink import ansi, styled, wrap
+from veil.cli.chat.ansi import ansi, styled, wrap
 from veil.cli.chat.markdown import MarkdownStream, render
 from veil.cli.chat.screen import Screen
 from veil.cli.output import Style
