@@ -8,6 +8,8 @@ from pydantic import Discriminator
 from veil.core.errors import VeilError
 from veil.core.messages import ToolCall
 
+PLAN_TOOL = "present_plan"
+
 
 @dataclass(frozen=True, slots=True)
 class Approval:
@@ -22,6 +24,9 @@ class Approval:
     type: Literal["approval"] = "approval"
     savable: bool = False
     """Whether "always" is on offer too, which adds `grant` to the project's local settings."""
+    plan: str | None = None
+    """In Markdown, if the call presents a plan. Answering "once" has it carried out in the mode `default`,
+    and "session" in `acceptEdits`. A denial sends it back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +34,10 @@ class Decision:
     answer: Literal["once", "session", "always", "deny"]
     reason: str = ""
     """Passed on to the model with a denial."""
+    plan: str | None = None
+    """The plan as the user has edited it."""
+    provider: str | None = None
+    """The route that is to carry an approved plan out. It becomes the session's first choice."""
 
 
 @dataclass(frozen=True, slots=True)

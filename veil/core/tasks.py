@@ -1,5 +1,6 @@
 """A turn's options and its outcome."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
@@ -57,14 +58,27 @@ class TurnOptions(Choices):
     """Seconds."""
     wait: bool | None = None
     """Sleep through a cooldown of every provider, or a spent daily budget."""
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    """Rules on top of the settings' own. They hold for the agents below this one too."""
+    instructions: str | None = None
+    """Added to the agent's prompt."""
+    fail_on_denial: bool | None = None
+    """A turn in which a call was denied ends as failed, with its answer."""
 
     def overridden(self, changes: Choices) -> "TurnOptions":
-        """A new choice of provider drops the old one, and the model that went with it."""
+        """A new choice of provider drops the old one, and the model that went with it. Rules add up."""
         kept = self
         if changes.provider or changes.prefer:
             kept = replace(self, provider=None, prefer=None, model=None)
         given = {field.name: getattr(changes, field.name) for field in fields(changes)}
+        for name in "allow", "deny":
+            given[name] = tuple(dict.fromkeys((*getattr(self, name), *given.get(name, ()))))
         return replace(kept, **{name: value for name, value in given.items() if value is not None})
+
+    def redacted(self, redact: Callable[[str], str]) -> "TurnOptions":
+        """Fit to be stored."""
+        return replace(self, instructions=self.instructions and redact(self.instructions))
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +170,9 @@ class Authority:
     permission_mode: PermissionMode
     session_id: str | None = None
     """If its mode is tightened there, that holds below it too."""
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    """The rules in its turn's options."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,15 +9,27 @@ if TYPE_CHECKING:  # `veil --help` imports this module, and must not import pyda
     from veil.core.messages import ToolCall, ToolResult
 
 MODES = {
-    "default": "Ask before changing or running anything",
+    "default": "Ask before changing anything, or running what does more than read",
     "acceptEdits": "Edit the project's files without asking",
-    "plan": "Only read",
+    "plan": "Only read, and present a plan",
     "bypassPermissions": "Ask nothing. Deny rules still hold",
 }
 
 _COLOURS = re.compile(r"\x1b\[[0-9;:]{0,64}m|\r(?=\n)")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_SUBJECTS = "command", "pattern", "path", "url", "query", "question", "name", "agent", "scope", "seconds"
+_SUBJECTS = (
+    "command",
+    "pattern",
+    "path",
+    "url",
+    "query",
+    "question",
+    "name",
+    "agent",
+    "scope",
+    "seconds",
+    "plan",
+)
 _COUNTED = frozenset({"read_file", "list_dir", "glob", "grep", "web_fetch", "web_search", "skill"})
 
 

@@ -43,7 +43,8 @@ class Rule:
     """`tool` or `tool(pattern)`. Raises `SettingsError` if the text is neither."""
 
     def __init__(self, text: str, root: str, cwd: str, *, restricts: bool) -> None:
-        self.text, self._restricts = text.strip(), restricts
+        # With a no-break space, as copied from a web page, a deny rule would never match.
+        self.text, self._restricts = text.replace("\xa0", " ").strip(), restricts
         self.path: PathPattern | None = None
         try:
             self._read(root, cwd)

@@ -38,7 +38,7 @@ class Pending:
 class Approvals:
     def __init__(self, host: Host, supervisor: Supervisor, tasks: StoredTasks, queue: Queue) -> None:
         self._database, self._supervisor, self._tasks, self._queue = host.database, supervisor, tasks, queue
-        self._open: dict[str, tuple[Pending, Callable[[str], None]]] = {}
+        self._open: dict[str, tuple[Pending, Callable[[str | Decision], None]]] = {}
         """Those of turns that stay running while they wait, engines and all."""
 
     def asker(self, session_id: str) -> Asker:
@@ -62,24 +62,31 @@ class Approvals:
             if task.status == "running" and task.pending and not self._supervisor.get(task.session_id)
         ]
 
-    async def answer(self, approval_id: str, text: str) -> Task:
-        """An approval takes what `askers.decision` reads. Returns the task, which then goes on."""
-        if not text.strip():
+    async def answer(self, approval_id: str, text: str | Decision) -> Task:
+        """An approval takes what `askers.decision` reads. Returns the task, which then goes on.
+
+        A `Decision` is for a plan, and can edit it or name a provider.
+        """
+        if isinstance(text, Decision):
+            found = self._open.get(approval_id)
+            if found and not (isinstance(asked := found[0].request, Approval) and asked.plan):
+                raise UsageError("That request is no plan. Answer it with a text.")
+        elif not text.strip():
             raise UsageError("The answer is empty.")
         if found := self._open.pop(approval_id, None):
             found[1](text)
             return await self._tasks.get(found[0].task_id)
         pending = next((p for p in await self.pending() if p.approval_id == approval_id), None)
-        if pending is None:
+        if pending is None or isinstance(text, Decision):
             raise NotFound("No such request is open. It has been answered, or its turn has ended.")
         return await self._queue.respond(pending.task_id, text)
 
-    async def _wait(self, session_id: str, request: Approval | Question) -> str:
+    async def _wait(self, session_id: str, request: Approval | Question) -> str | Decision:
         """Until it is answered. A cancellation withdraws it."""
         handle = self._supervisor.get(session_id)
         assert handle is not None, "only a running turn asks"
         pending = Pending.of(await handle.started(), request)
-        send, receive = anyio.create_memory_object_stream[str](1)
+        send, receive = anyio.create_memory_object_stream[str | Decision](1)
         self._open[pending.approval_id] = pending, send.send_nowait
         try:
             with send, receive:
@@ -90,10 +97,13 @@ class Approvals:
 
 @dataclass(frozen=True, slots=True)
 class _ListedAsker:
-    wait: Callable[[Approval | Question], Awaitable[str]]
+    wait: Callable[[Approval | Question], Awaitable[str | Decision]]
 
     async def approve(self, approval: Approval) -> Decision:
-        return askers.decision(await self.wait(approval))
+        answer = await self.wait(approval)
+        return askers.decision(answer) if isinstance(answer, str) else answer
 
     async def ask(self, question: Question) -> str:
-        return await self.wait(question)
+        answer = await self.wait(question)
+        assert isinstance(answer, str), "only a plan takes a decision"
+        return answer

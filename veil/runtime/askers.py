@@ -9,7 +9,7 @@ def decision(text: str) -> Decision:
     """A typed answer to an approval. Anything but a plain yes is a no, with the text as its reason."""
     word = text.strip().rstrip(".!").lower()
     if word in ("session", "always"):
-        return Decision("session")
+        return Decision("always" if word == "always" else "session")
     return Decision("once") if word in _YES else Decision("deny", "" if word in ("n", "no") else text)
 
 

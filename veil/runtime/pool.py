@@ -21,6 +21,7 @@ from veil.runtime.supervisor import Supervisor, TurnHandle
 from veil.runtime.turn.limits import check_allowances
 from veil.runtime.workspace.worktrees import Worktrees
 from veil.settings.loading import Configuration
+from veil.settings.places import find_root
 from veil.store import sessions
 
 IDLE_SECONDS = 600.0
@@ -58,6 +59,13 @@ class SessionPool:
         config = await self._configurations.get(place)
         chosen = config.agent(agent or info.agent, mode or info.mode)
         return replace(info, agent=chosen.name, mode=chosen.mode), place, config
+
+    def place_in(self, folder: str | Path) -> Place:
+        """A place for a new session. Trust that was given for this run holds only in the same project."""
+        here, config, cwd = self._configurations.place, self._configurations.initial, Path(folder).resolve()
+        if not cwd.is_dir():
+            raise UsageError(f"There is no folder {cwd} to work in.")
+        return replace(here, cwd=str(cwd), trust=here.trust and find_root(cwd, config.home) == config.root)
 
     async def new_worktree(self, place: Place | None = None) -> Place:
         """A place for a session in a git worktree of its own, which is made when the session opens."""
@@ -207,10 +215,16 @@ class SessionPool:
             while handle := self._supervisor.get(session.id):
                 await handle.wait()
             self._warm[session.id] = self._warm.pop(session.id)
-            while len(idle := [id for id in self._warm if not self._supervisor.get(id)]) > MOST_IDLE:
+            while len(idle := [id for id in self._warm if self._is_idle(id)]) > MOST_IDLE:
                 await self.release(idle[0])
             await anyio.sleep(self.idle_seconds)
+            while any(process.running for process in session.processes()):
+                await anyio.sleep(self.idle_seconds)
             await self.release(session.id)
+
+    def _is_idle(self, id: str) -> bool:
+        """Closing it would stop no turn and no background process."""
+        return not (self._supervisor.get(id) or any(each.running for each in self._warm[id][0].processes()))
 
     def _reach(self, task: Task, place: Place) -> Place:
         """A stored task's place, with the trust and the settings file that this process adds."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from veil.core.batches import batch_of
 from veil.core.engine import Finding
-from veil.core.errors import NoTurn, SessionBusy
+from veil.core.errors import NotFound, NoTurn, SessionBusy
 from veil.core.messages import Image
 from veil.core.sessions import SessionInfo
 from veil.core.tasks import Task, TurnOptions
@@ -18,6 +18,7 @@ from veil.runtime.approvals import Approvals
 from veil.runtime.batch.batches import Batches
 from veil.runtime.configurations import Configurations
 from veil.runtime.host import Host
+from veil.runtime.plans import plan_tool
 from veil.runtime.pool import SessionPool
 from veil.runtime.providers import ProviderStatus
 from veil.runtime.queue.queue import Queue
@@ -28,6 +29,7 @@ from veil.runtime.supervisor import Supervisor
 from veil.runtime.team.team import AgentTeam
 from veil.store import cooldowns, quotas, usage
 from veil.tools.agents import agent_tools
+from veil.tools.processes import ProcessInfo
 from veil.tools.tasks import task_tools
 
 
@@ -47,7 +49,7 @@ class Runtime:
         self.approvals = Approvals(host, self.supervisor, self.tasks, self.queue)
         self.setups = Setups(pool, self.tasks)
         team = AgentTeam(configurations, pool, self.sessions, self.tasks, self.queue)
-        pool.tools = *agent_tools(team), *task_tools(team), *tools
+        pool.tools = *agent_tools(team), *task_tools(team), plan_tool(pool), *tools
         self.open_session, self.session, self.resume = pool.open, pool.session, pool.resume
 
     async def send(
@@ -91,6 +93,19 @@ class Runtime:
             async with self.session(id) as session:
                 await session.choose(**changes)
         return await self.sessions.get(id)
+
+    async def processes(self, session_id: str) -> Sequence[ProcessInfo]:
+        """A session's background processes. Only the Veil that started them knows of them."""
+        id = (await self.sessions.get(session_id)).session_id
+        return [each for held in self.pool.open_sessions if held.id == id for each in held.processes()]
+
+    async def stop_process(self, session_id: str, process_id: int) -> None:
+        """Returns once it has ended. Raises `NotFound`."""
+        id = (await self.sessions.get(session_id)).session_id
+        session = next((held for held in self.pool.open_sessions if held.id == id and held.processes()), None)
+        if session is None:
+            raise NotFound("The session has no processes here. They end when Veil closes the session.")
+        await session.stop_process(process_id)
 
     async def providers(self) -> list[ProviderStatus]:
         return await providers.statuses(self.host, await self.configuration())

@@ -9,7 +9,7 @@ import subprocess
 import termios
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +44,8 @@ class ProcessInfo:
     exit_status: int | None
     """None while it runs, and if it was stopped. A signal's number is negative."""
     recent_output: str
+    state: str
+    """Such as "is running" or "exited with status 1"."""
 
 
 class ShellProcess:
@@ -175,6 +177,8 @@ class Processes:
     """Background processes and saved output need the block of `open`, and end with it."""
 
     def __init__(self) -> None:
+        self.on_exit: Callable[[str], None] = lambda text: None
+        """Gets a line for people when a background process ends while no call watches it."""
         self._group: TaskGroup | None = None
         self._background: dict[int, ShellProcess] = {}
         self._ids, self._file_numbers = itertools.count(1), itertools.count(1)
@@ -194,7 +198,13 @@ class Processes:
         """The background processes, oldest first."""
         return tuple(
             ProcessInfo(
-                id, each.command, each.started_at, not each.ended.is_set(), each.status, each.output.recent
+                id,
+                each.command,
+                each.started_at,
+                not each.ended.is_set(),
+                each.status,
+                each.output.recent,
+                each.state,
             )
             for id, each in self._background.items()
         )
@@ -230,11 +240,9 @@ class Processes:
         async def keep(argv: Sequence[str], task_status: TaskStatus[None]) -> None:
             await process.run(argv, context, terminal=True, task_status=task_status)
             if not process.watchers:
+                self.on_exit(news := f"Background process {id} ({one_line(command)}) {process.state}.")
                 # Without the output, which must not reach the model in the user's voice.
-                context.notify(
-                    f"Background process {id} ({one_line(command)}) {process.state}. "
-                    f"process(id={id}) shows its last output."
-                )
+                context.notify(f"{news} process(id={id}) shows its last output.")
 
         with _starting(), process.watched():
             if context.confinement and not context.confinement.network:

@@ -65,10 +65,7 @@ def shell_tools(processes: Processes) -> tuple[Tool, ...]:
         if arguments.id is None:
             if arguments.input or arguments.stop or arguments.wait or arguments.until:
                 raise ToolError("Give the id of the process. A call with no arguments lists them.")
-            lines = (
-                f"{each.id}: {one_line(each.command, 200)} [{processes.get(each.id).state}]"
-                for each in processes.list()
-            )
+            lines = (f"{each.id}: {one_line(each.command, 200)} [{each.state}]" for each in processes.list())
             return "\n".join(lines) or "There is no background process."
         try:
             found = processes.get(arguments.id)

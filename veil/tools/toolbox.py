@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 import anyio
 
+from veil.core.asking import PLAN_TOOL
 from veil.core.errors import NotFound, SettingsError, UsageError, ungrouped
 from veil.core.messages import Message
 from veil.core.tools import Output, Tool
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 ON_REQUEST = ("agent_send", "task_spawn", "task_respond", "task_subscribe", "log_write")
 """Other tools cover these, so they are offered only once something that the model reads names them."""
 _NAMED = re.compile(rf"\b({'|'.join(ON_REQUEST)})\b")
-_YIELDING = frozenset({"process", "notebook_edit"})
+_YIELDING = frozenset({"process", "notebook_edit", PLAN_TOOL})
 """Release 0.1.0 left these names free, so a user's tool may have them."""
 _GUIDING = ("skill", "agent_", "task_")
 """The tools whose results tell the model what to do next."""
@@ -142,7 +143,9 @@ class Toolbox:
                 if tools.setdefault(name, tool) is not tool:
                     self._warn(f"The MCP server {server.name}'s {name} is left out: the name is taken.")
         for patterns in self._bounds if self._patterns is None else (self._patterns, *self._bounds):
-            tools = {name: tool for name, tool in tools.items() if _selects(patterns, name)}
+            tools = {
+                name: tool for name, tool in tools.items() if _selects(patterns, name) or is_plan_tool(tool)
+            }
         self._own = tuple(
             tool
             for name, tool in tools.items()
@@ -159,6 +162,11 @@ class Toolbox:
             elsewhere = pattern.startswith(("mcp__", "agent_", "task_", "tool_")) or pattern == "skill"
             if not elsewhere and not any(_selects([pattern], name) for name in self._by_name):
                 self._warn(f"Agent {agent}: {pattern} in its tools matches none of {', '.join(self._local)}.")
+
+
+def is_plan_tool(tool: Tool) -> bool:
+    """Every agent has it, since it is only a way to ask."""
+    return (tool.spec.name, tool.spec.effect) == (PLAN_TOOL, "internal")
 
 
 def _selects(patterns: Sequence[str], name: str) -> bool:
@@ -185,10 +193,10 @@ async def open_toolbox(
     """
     functions = [python.load(reference, config.project) for reference in dict.fromkeys(agent.python_tools)]
     processes = Processes()
-    added = [*extra, *functions]
-    taken = _YIELDING.intersection(tool.spec.name for tool in added)
     built_in = [*TOOLS, *shell_tools(processes), *web_tools(config.settings.web), *skill_tools(config)]
-    tools = [*(tool for tool in built_in if tool.spec.name not in taken), *added]
+    tools = [*built_in, *extra, *functions]
+    taken = _YIELDING.intersection(tool.spec.name for tool in tools if tool.spec.effect == "unknown")
+    tools = [tool for tool in tools if tool.spec.name not in taken or tool.spec.effect == "unknown"]
     box = Toolbox(tools, agent.tools, warn, processes)
     box.mention(agent.prompt)
     box._check_patterns(agent.name)

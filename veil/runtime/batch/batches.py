@@ -56,7 +56,11 @@ class Batches:
         batch_id, run = await self._database.run(batches.begin_run, key, order)
         budget = Allowance(batch_id, order.max_steps, order.max_tokens, order.max_usd)
         common = TaskRequest(
-            prompt="", images=order.images, options=order.options, place=place, allowances=(budget,)
+            prompt="",
+            images=order.images,
+            options=order.options.redacted(config.redactor()),
+            place=place,
+            allowances=(budget,),
         )
         entries = self._entries(batch_id, config, info, common, commit, items)
         while chunk := list(islice(entries, 1 if order.images else _CHUNK)):

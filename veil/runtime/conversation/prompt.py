@@ -56,7 +56,8 @@ _PLAN = """\
 # Plan mode
 
 You are in plan mode: read and investigate, but change nothing. Calls that would change something are \
-refused. End with a plan that the user can approve."""
+refused. When you have a plan, put it to the user: with `present_plan` if you have that tool, and \
+otherwise as your answer."""
 
 
 def assemble(

@@ -57,7 +57,7 @@ class Queue:
         worktree: bool = False,
     ) -> Task:
         """Queue a task, and see that a worker runs it. Raises `UsageError` if it could never start."""
-        options = options or TurnOptions()
+        options = (options or TurnOptions()).redacted(self._configurations.initial.redactor())
         if worktree and session_id:
             raise UsageError("A session stays in its folder, so only a new one can have a worktree.")
         place = await self._pool.new_worktree() if worktree else None
@@ -100,7 +100,8 @@ class Queue:
         if task.status in ("completed", "running"):
             return task
         request = await self._tasks.request(task.task_id)
-        request = replace(request, options=request.options.overridden(options or TurnOptions()))
+        options = (options or TurnOptions()).redacted(self._configurations.initial.redactor())
+        request = replace(request, options=request.options.overridden(options))
         config = await self._configurations.get(request.place)
         await run_sync(
             check_options, config, await database.run(sessions.get, task.session_id), request.options

@@ -198,7 +198,8 @@ class AgentTeam:
     ) -> Task:
         turn = self._turn(context)
         agent = turn.harness.agent
-        own = Authority(agent.name, agent.mode, turn.harness.mode, context.session_id)
+        rules = turn.harness.options.allow, turn.harness.options.deny
+        own = Authority(agent.name, agent.mode, turn.harness.mode, context.session_id, *rules)
         line = (*turn.state.request.ancestors, own)
         deepest = min(config.agent(above.agent, above.mode).limits.max_depth for above in line)
         if len(line) > deepest:
@@ -247,7 +248,7 @@ class AgentTeam:
 def _options(config: Configuration, parent: RunningTurn, child: SessionInfo) -> TurnOptions:
     """A child takes its parent's provider and permission mode only where it has none of its own."""
     agent, above = config.agent(child.agent, child.mode), parent.harness.options
-    options = TurnOptions(wait=above.wait)
+    options = TurnOptions(wait=above.wait, allow=above.allow)
     if agent.name not in config.settings.routing.per_agent:
         model = None if agent.model or agent.models else above.model
         same_chain = (

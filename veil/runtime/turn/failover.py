@@ -83,9 +83,19 @@ class Failover:
                 continue
             finally:
                 slot.give_back()
+            if stop is None:
+                continue
             if self._cooling.pop(route.key, None):
                 await self._database.run(cooldowns.end, route.key)
             return stop
+
+    def hand_over(self, chain: list[Route]) -> None:
+        """From the next run of an engine, the first of this chain has the turn."""
+        self._harness.chain = chain
+        self._failed.pop(chain[0].key, None)
+        if self._route is not None and self._route.key != chain[0].key:
+            self._route = None
+            self._tell(f"You chose {chain[0].provider}.")
 
     async def is_spent(self, besides: Collection[str]) -> bool:
         """Whether it has no provider to go on with, apart from those of these names."""
@@ -137,13 +147,18 @@ class Failover:
         """Another turn may have met a limit while this one waited for its slot."""
         return route.key not in self._cooling and route.key in await self._database.quick(cooldowns.active)
 
-    async def _persevere(self, route: Route) -> Stop:
-        """Run on one provider, through what a retry, a summary or a new session can mend."""
+    async def _persevere(self, route: Route) -> Stop | None:
+        """Run on one provider, through what a retry, a summary or a new session can mend.
+
+        None if the turn was handed over meanwhile.
+        """
         if self._route is None:
             self._route, self._announced = route, False
             self._state.change(attempts=(*self._state.task.attempts, Attempt(route.provider, route.model)))
         retries, mended = 0, set[str]()
         while self._log.answer() is None:
+            if self._route is None:
+                return None
             binding = await self._database.quick(bindings.get, self._log.session_id, route.provider)
             engine = await self._engines.get(route, binding)
             run = EngineRun(self._state, self._harness, self._meter, self._compactor, route, engine, binding)

@@ -1,32 +1,36 @@
 """What a turn's model works with, whichever provider runs it: the prompt, the tools and the gate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from anyio.to_thread import run_sync
 
+from veil.core.errors import SettingsError
+from veil.core.messages import Notice
 from veil.core.sessions import SessionInfo
 from veil.core.tasks import Authority, PermissionMode, TurnOptions, narrowest
 from veil.core.tools import RESULT_CHARACTERS, ToolContext, ToolSpec
 from veil.gate.hooks import TOOL_EVENTS, Hooks
 from veil.gate.pipeline import Gate
 from veil.gate.policy import Policy
+from veil.gate.sightings import Sightings
 from veil.runtime import routing
 from veil.runtime.conversation import prompt
 from veil.runtime.conversation.log import Log
 from veil.runtime.turn.structured import OutputSchema
+from veil.settings import saving
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration
 from veil.settings.sections import HookEvent, HookGroup
 from veil.store import sessions
 from veil.tools import sandbox
-from veil.tools.toolbox import Toolbox
+from veil.tools.toolbox import Toolbox, is_plan_tool
 
 
 def check_options(config: Configuration, session: SessionInfo, options: TurnOptions) -> None:
     """Raises the `UsageError` that would keep such a task from starting, before it is queued."""
     agent = config.agent(session.agent, session.mode)
-    Policy.of(config, agent, routing.usual_mode(config, agent, options))
+    Policy.of(config, _with_rules(agent, options), routing.usual_mode(config, agent, options))
     if options.output_schema is not None:
         OutputSchema(options.output_schema)
 
@@ -40,6 +44,7 @@ class Belongings:
     """What the user has allowed for the session."""
     memory: str | None = None
     """Read once, since a change to the prompt costs the provider's whole cache."""
+    sightings: Sightings = field(default_factory=Sightings)
 
 
 class Harness:
@@ -54,7 +59,13 @@ class Harness:
         log: Log,
         context: ToolContext,
         belongings: Belongings,
+        attended: bool = False,
     ) -> None:
+        agent = _with_rules(agent, options)
+        if options.instructions:
+            agent = replace(agent, prompt=f"{agent.prompt}\n\n{options.instructions}".strip())
+        self.attended = attended and context.asker is not None
+        """A person answers its requests, and so may widen its mode."""
         self.agent, self.options, self.toolbox = agent, options, belongings.toolbox
         self.chain = routing.chain(config, agent, options)
         self.mode = routing.permission_mode(agent, options, self.chain[0])
@@ -64,7 +75,7 @@ class Harness:
         self._config, self._log, self._belongings = config, log, belongings
         self._context = replace(context, result_limit=lambda: self.window or RESULT_CHARACTERS)
         self._ancestors = list(ancestors)
-        self._above = [config.agent(ancestor.agent, ancestor.mode) for ancestor in ancestors]
+        self._above = [_with_rules(config.agent(above.agent, above.mode), above) for above in ancestors]
         self._chosen = log.info.choices.permission_mode
         self.hooks = Hooks(_with_tool_hooks(agent, self._above), self._context, self.mode, log.warn)
         self.gate, self.system_prompt = self._build()
@@ -75,7 +86,10 @@ class Harness:
         return tuple(agent.tools for agent in self._above if agent.tools is not None)
 
     def tools(self) -> tuple[ToolSpec, ...]:
-        return self.gate.offer(self.toolbox.offered(self._log.messages))
+        tools = self.toolbox.offered(self._log.messages)
+        if not (self.mode == "plan" and self.attended):
+            tools = tuple(tool for tool in tools if not is_plan_tool(tool))
+        return self.gate.offer(tools)
 
     async def set_mode(self, mode: PermissionMode) -> None:
         """It holds from the next call. The model hears of it at its next step."""
@@ -119,7 +133,23 @@ class Harness:
             policies.append(Policy.of(config, agent, ancestor.permission_mode))
         if any(policy.sandbox.mode != "off" for policy in policies):
             sandbox.require()
-        return Gate(policies, self.hooks, self._context, self._belongings.grants, config.redactor())
+        return Gate(
+            policies,
+            self.hooks,
+            self._context,
+            self._belongings.grants,
+            config.redactor(),
+            sightings=self._belongings.sightings,
+            save=self._save_rules if config.project_folder else None,
+        )
+
+    async def _save_rules(self, rules: Sequence[str]) -> None:
+        try:
+            path = await run_sync(saving.allow, self._config, rules)
+        except SettingsError as error:
+            self._log.warn(f"{error} The rule holds for this session only.")
+        else:
+            self._log.publish(Notice("status", f"Saved in {path}: {', '.join(rules)}"))
 
     def _prompt(self) -> str:
         return prompt.assemble(
@@ -129,6 +159,14 @@ class Harness:
             output_schema=self.options.output_schema,
             memory=self._belongings.memory or "",
         )
+
+
+def _with_rules(agent: Agent, source: TurnOptions | Authority) -> Agent:
+    if not (source.allow or source.deny):
+        return agent
+    rules = agent.permissions
+    more = {"allow": (*rules.allow, *source.allow), "deny": (*rules.deny, *source.deny)}
+    return replace(agent, permissions=rules.model_copy(update=more))
 
 
 def _with_tool_hooks(agent: Agent, ancestors: Sequence[Agent]) -> dict[HookEvent, tuple[HookGroup, ...]]:

@@ -12,6 +12,7 @@ from veil.core.events import ToolFinished
 from veil.core.history import UNKNOWN_OUTCOME, unanswered
 from veil.core.messages import Message, ToolCall, ToolResult, user_message
 from veil.core.tasks import Failure, Status, Task
+from veil.core.wording import count
 from veil.runtime.conversation.compaction import Compactor
 from veil.runtime.host import WarmEngines
 from veil.runtime.turn.failover import Failover
@@ -133,6 +134,8 @@ class RunningTurn:
         if self._opening.started:
             if self._before.error and self._before.error.kind in _UNFINISHED:
                 await state.tell_model("Your last answer broke off. Go on.")
+            elif self._before.error and self._before.error.kind == "denied":
+                await state.tell_model("The rules may have changed. Try what was denied once more.")
             return None
         said = await hooks.fire("UserPromptSubmit", prompt=state.request.prompt)
         if said.blocked or said.halt:
@@ -220,7 +223,18 @@ class RunningTurn:
                 objections += 1
                 await state.tell_model(objection)
             elif not state.steered:
-                return Ending("completed", output)
+                return self._completed(output)
+
+    def _completed(self, output: Any) -> Ending:
+        """Denials that have failed the task once do not fail its resume."""
+        task, before = self.state.task, self._before
+        counted = len(before.denied + before.subagent_denied)
+        if before.error is None or before.error.kind != "denied":
+            counted = 0
+        denied = len(task.denied + task.subagent_denied) - counted
+        if denied > 0 and self.harness.options.fail_on_denial:
+            return Ending("failed", output, Failure("denied", f"The policy denied {count(denied, 'call')}."))
+        return Ending("completed", output)
 
     async def _objection(self, answer: str, earlier: int) -> str | None:
         """What a Stop hook wants done before the turn may end."""
