@@ -1,5 +1,6 @@
 """What Veil adds to the real `claude` and `codex`, and how fast a turn changes engines."""
 
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from functools import partial
 from itertools import permutations
 from statistics import median
 
-from benchmarks.figures import Row, Setup, medians
+from benchmarks.figures import LINEAR, Row, Setup, medians
 from benchmarks.room import PROGRAMS, VEIL, Invalid, open_room
 from veil.testing import ENGINES, Fail, ScriptedModel, Seen
 
@@ -63,3 +64,37 @@ def handover(first: str, second: str, warm: bool) -> float:
     if (len(failed_at), asked, cost.output.split()) != (tasks, ["Go."] * tasks, ["Done."] * tasks):
         raise Invalid(f"The turn did not go from {first} to {second} once for each task.")
     return b.requests[-1].at - failed_at[-1]
+
+
+def history(setup: Setup) -> Iterator[Row]:
+    """A hand-over of 1,000,000 tokens beside one of 100,000, for each 100,000 tokens."""
+    cases = {
+        "to a 2M window": ("openai", 2_000_000),
+        "to a 32k window": ("openai", 32_000),
+        "to `claude-cli`": ("claude-cli", 200_000),
+        "to `codex-cli`": ("codex-cli", 272_000),
+    }
+    for name, case in cases.items():
+        runs = {size: [long_handover(*case, size) for _ in range(setup.rounds)] for size in (10**5, 10**6)}
+        for measure, unit in ("time", "s"), ("memory", "MB"):
+            small, large = (median(run[unit] for run in runs[size]) * 10**5 / size for size in runs)
+            yield Row(f"Hand-over of 1M tokens {name}, {measure}", unit, large, "100k", small, LINEAR)
+
+
+def long_handover(engine: str, window: int, tokens: int) -> dict[str, float]:
+    """The answer proves that every step reached the model, in the history or through the summaries."""
+
+    def reply(seen: Seen) -> str:
+        text = " ".join(str(item.call.arguments) if item.call else item.text for item in seen.items)
+        steps = {int(step) for step in re.findall(r"step-(\d+)\b", text)}
+        known = max(map(int, re.findall(r"The first (\d+) steps", text)), default=0)
+        while known in steps:
+            known += 1
+        return f"The first {known} steps are done."
+
+    with open_room() as room, ScriptedModel(reply, record=False, context_window=window) as model:
+        room.configure(a=model.provider(engine, context_window=window))
+        taken = room.ask("hand_over.py", "run", room.ask("hand_over.py", "store", tokens))
+    if taken["output"] != f"The first {tokens // 1000} steps are done.":
+        raise Invalid(f"{engine} did not get all of {tokens} tokens: {taken['output']}")
+    return {"s": taken["seconds"], "MB": max(taken["bytes"], 1) / 1e6}

@@ -116,9 +116,10 @@ async def test_overlapping_calls_and_one_left_behind(acme):
 async def test_a_serialized_cli_can_be_summarised_for_in_mid_run(acme):
     big = call("bash", {"command": "yes word | head -4000"})
     runs = [big, ("out", "Done.")], "Summary."
-    acme.declare(*runs, serialize=True, context_window=4000, **MCP)
+    no_clearing = {"permissions": {"deny": ["history_read"]}}
+    acme.declare(*runs, settings=no_clearing, serialize=True, context_window=2000, **MCP)
     assert (await ask()).output == "Done."
-    assert "Write the summary now." in acme.runs[1].stdin
+    assert "Write the summary now" in acme.runs[1].stdin
 
 
 async def test_a_serialized_cli_does_not_wait_for_its_own_subagent(acme):

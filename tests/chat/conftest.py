@@ -8,5 +8,5 @@ from veil.testing import ScriptedModel
 def model():
     """The only provider, `local`, in the default permission mode. It echoes until it is given a script."""
     with ScriptedModel(lambda seen: f"Heard {seen.prompt[:40]}.") as model:
-        configure("default", providers={"local": model.provider(context_window=10_000)})
+        configure("default", providers={"local": model.provider(context_window=25_000)})
         yield model

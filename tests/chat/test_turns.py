@@ -26,7 +26,7 @@ async def test_a_turn_is_drawn_and_its_session_can_be_resumed(model, project):
     async with chat("count") as seat:
         await seat.see("lines.")
         await seat.idle()
-        assert seat.status_line == "default · local · scripted · default mode · context 2.5k (25%) · $0.25"
+        assert seat.status_line == "default · local · scripted · default mode · context 2.5k (10%) · $0.25"
     assert seat.status == 0
     *shown, farewell = [line for line in seat.text.partition("> ")[2].splitlines() if line]
     assert shown == [

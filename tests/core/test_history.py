@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from tests.core.histories import PIXEL, histories, images_in, tokens_in
 from veil.core.history import UNKNOWN_OUTCOME, Audience, History, left_out, unanswered, with_results
-from veil.core.messages import Message, Reasoning, Summary, Text, ToolCall, ToolResult, user_message
-from veil.core.tokens import oldest, tokens
+from veil.core.messages import Message, Notice, Reasoning, Summary, Text, ToolCall, ToolResult, user_message
+from veil.core.tokens import tokens
 from veil.core.transcript import quote
+from veil.core.trimming import Room, Trim, TrimPlanner, stand_in
 
 readers = st.builds(Audience, st.sampled_from(["earlier", "new"]), st.just("m"), st.booleans())
 
@@ -59,16 +60,41 @@ def test_a_view_that_grew_step_by_step_equals_one_made_at_once(stored, reader):
         assert view == History(reader).view(stored[:length])
 
 
-@given(histories(), st.integers(0, 100))
-def test_a_compaction_cut_keeps_each_call_with_its_result(stored, percent):
-    reader = Audience("new")
-    view = History(reader).view(stored)
-    part = oldest(view, tokens(view) * percent / 100)
-    summary = Summary("summary", max(message.seq for message in part))
-    after = History(reader).view([*stored, Message("note", (summary,), seq=len(stored) + 1)])
-    assert_strict(part)
+def padded(message, extra):
+    parts = (
+        replace(p, text=p.text + " x" * extra) if isinstance(p, Text | ToolResult) else p
+        for p in message.parts
+    )
+    return replace(message, parts=tuple(parts))
+
+
+@given(histories(), st.integers(0, 100), st.booleans(), st.randoms())
+def test_a_trim_fits_keeps_each_call_with_its_result_and_is_for_one_model(stored, percent, clears, random):
+    stored, audience = (
+        [padded(m, random.choice([0, 2000])) for m in stored[:-1]] + stored[-1:],
+        Audience("new"),
+    )
+    view = History(audience).view(stored)
+    limit = 200 + tokens(view) * percent / 100
+    plan = TrimPlanner(stored, view, None, [], Room(limit, limit, 0.5, 1000, clears)).plan()
+    trim = replace(plan.trim, summary=Summary("summary", plan.summarise)) if plan.summarise else plan.trim
+    note = Message("note", (trim.summary or Notice("compaction", ""),), "new", None, trim.stored())
+    trimmed = numbered(*stored, note)
+    after, part = History(audience).view(trimmed), [m for m in view if m.seq <= trim.through]
     assert_strict(after)
+    assert tokens(after) <= limit and after[-1] == stored[-1]
     assert sorted(tokens_in(part) + tokens_in(after)) == tokens_in(stored)
+    assert History(Audience("new", "another")).view(trimmed) == History(Audience("new", "another")).view(
+        stored
+    )
+
+
+def test_calls_that_the_list_has_no_room_for_are_counted():
+    steps = ((said(ToolCall("a", "bash", {"n": n})), result("a", "")) for n in range(500))
+    stored = numbered(user_message("go"), *(message for step in steps for message in step))
+    text = stand_in(Trim(Summary("", len(stored)), 0, 4000), stored).text
+    assert f"- first {500 - text.count('- bash')} of bash, and then:" in text
+    assert '- bash {"n": 499}\n' in text and len(text) < 2200
 
 
 def test_settled_messages_keep_their_identity():
@@ -114,8 +140,8 @@ def test_a_reply_that_broke_off_counts_only_if_the_user_answered_it():
 def test_a_summary_keeps_the_open_request_word_for_word():
     stored = numbered(user_message("fix x"), said(ToolCall("a", "bash", {})), result("a", "ok"))
     stored = numbered(*stored, Message("note", (Summary("ran bash", 3),)))
-    (stand_in,) = History(Audience("new")).view(stored)
-    assert "ran bash" in stand_in.text and stand_in.text.endswith("fix x")
+    (first,) = History(Audience("new")).view(stored)
+    assert "ran bash" in first.text and first.text.endswith("fix x")
     assert len(History(Audience("new", summaries=False)).view(stored)) == 3
 
 

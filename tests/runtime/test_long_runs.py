@@ -13,6 +13,7 @@ from veil.core.tasks import TurnOptions
 from veil.runtime.turn.limits import FAILURES, REPEATS, LoopDetector
 from veil.testing import ENGINES, Call, End, Fail
 
+NO_REREADING = {"deny": ["history_read"]}  # so that old output is summarised rather than cleared
 DOLLAR_A_STEP = {"prices": {"input": 0, "output": 100_000}}
 
 
@@ -99,7 +100,11 @@ async def test_the_loop_rolls_its_oldest_messages_into_a_summary(chain):
 
     compaction = {"model": "b", "prompt": "Be brief."}
     a, b = chain(
-        reply, lambda seen: f"summary {next(written)}", a={"context_window": 9000}, compaction=compaction
+        reply,
+        lambda seen: f"summary {next(written)}",
+        a={"context_window": 9000},
+        compaction=compaction,
+        permissions=NO_REREADING,
     )
     task, messages = await run("Count")
     assert task.output == "Done." and len(summaries(messages)) > 1 and not a.flaws
@@ -132,6 +137,7 @@ async def test_a_history_is_fitted_before_a_hand_over_and_compact_works(chain, e
         lambda seen: "In short." if is_summary_request(seen) else "Done.",
         engines=["openai", engine],
         b={"context_window": 30_000},
+        permissions=NO_REREADING,
     )
     async with open_runtime() as runtime, runtime.session() as session:
         assert (await session.run("Count")).output == "Done."

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from veil.core.messages import Image, Message, Part, Reasoning, Summary, Text, ToolCall, ToolResult
+from veil.core.tokens import tokens
+from veil.core.trimming import Trim, shortened, stand_in
 
 UNKNOWN_OUTCOME = (
     "The outcome of this call is unknown: Veil stopped before its result was stored. "
@@ -97,14 +99,25 @@ class History:
 
     def __init__(self, audience: Audience) -> None:
         self._audience = audience
+        self.trim = Trim()
+        self.trimmed_at = 0
+        """The position of the note that set `trim`. An engine's session from before it is out of date."""
+        self.shared: Summary | None = None
+        """The latest summary that was made for every model. None reads further back."""
+        self.summaries: dict[int, Summary] = {}
+        """That one and those since, by the position that each reaches."""
+        self.surplus = 0
+        """What the provider last counted beyond Veil's estimate. It is forgotten when the trim changes."""
         self._scanned = 0
         self._read = 0
+        self._measured = 0, 0
+        """How many of the settled messages have been estimated, and their tokens."""
         self._settled: list[Message] = []
         self._ids: set[str] = set()
 
     def view(self, stored: Sequence[Message]) -> list[Message]:
         """See `Turn.history` for what holds of it."""
-        self._apply_summary(stored)
+        self.read_notes(stored)
         fresh = [message for message in stored[self._read :] if message.role != "note"]
         results = _pair(fresh)
         # Nothing that comes later can change how these read.
@@ -121,12 +134,36 @@ class History:
         self._read = len(stored)
         return list(self._settled)
 
-    def _apply_summary(self, stored: Sequence[Message]) -> None:
-        summaries = [p for m in stored[self._scanned :] for p in m.parts if isinstance(p, Summary)]
-        self._scanned = len(stored)
-        if summaries and self._audience.summaries:
-            self._read = sum(message.seq <= summaries[-1].through for message in stored)
-            self._settled, self._ids = [_stand_in(summaries[-1], stored)], set()
+    def estimate(self, stored: Sequence[Message]) -> int:
+        """The tokens of the view."""
+        view, (count, size) = self.view(stored), self._measured
+        self._measured = count, size = len(self._settled), size + tokens(self._settled[count:])
+        return size + tokens(view[count:])
+
+    def read_notes(self, stored: Sequence[Message]) -> None:
+        """Bring `trim` and `summaries` up to date."""
+        start, self._scanned, changed = self._scanned, len(stored), None
+        for index in range(start, len(stored) if self._audience.summaries else 0):
+            if stored[index].role == "note" and (trim := self._trim_in(stored[index])):
+                self.trim, self.trimmed_at, changed = trim, stored[index].seq, index
+        if changed is not None:
+            self._read = sum(message.seq <= self.trim.through for message in stored)
+            self._settled, self._ids, self._measured, self.surplus = [], set(), (0, 0), 0
+            if self.trim.summary:
+                self._settled.append(self._adapt(stand_in(self.trim, stored[:changed]), 0, {}, set())[0])
+
+    def _trim_in(self, note: Message) -> Trim | None:
+        """A summary that names no provider is for every model. Any other trim is for the one it names."""
+        for summary in (part for part in note.parts if isinstance(part, Summary)):
+            if note.provider is None:
+                self.shared, self.summaries = summary, {summary.through: summary}
+                return Trim(summary)
+            self.summaries[summary.through] = summary
+        if (note.provider, note.model) == (self._audience.provider, self._audience.model):
+            match note.opaque:
+                case {"trim": [int(through), int(cleared), int(window)]}:
+                    return Trim(self.summaries.get(through, self.shared), cleared, window or None)
+        return None
 
     def _arrange(
         self, messages: Sequence[Message], results: dict[_Slot, Message | None], ids: set[str]
@@ -139,7 +176,8 @@ class History:
             if stored.role != "tool" and (not message.parts or (superseded and not own_answers)):
                 continue
             if step and message.role == "assistant" and _same_step(step, message):
-                step = replace(step, parts=step.parts + message.parts, opaque=step.opaque or message.opaque)
+                parts, opaque = step.parts + message.parts, step.opaque or message.opaque
+                step = replace(step, parts=parts, opaque=opaque, seq=message.seq)
                 answers += own_answers
                 continue
             if step:
@@ -185,7 +223,8 @@ class History:
             result = replace(result, text=f"{result.text}\n{_NO_IMAGE}".strip(), images=())
         if result.call_id != call.id:
             result = replace(result, call_id=call.id)
-        return stored if result is stored.parts[0] else replace(stored, parts=(result,))
+        message = stored if result is stored.parts[0] else replace(stored, parts=(result,))
+        return shortened(message) if message.seq <= self.trim.cleared else message
 
 
 def _next_speaker(messages: Sequence[Message], index: int) -> str | None:
@@ -206,13 +245,3 @@ def _fresh_id(seq: int, position: int, taken: set[str]) -> str:
         candidate = "v" + hashlib.sha256(candidate.encode()).hexdigest()[:8]
         if candidate not in taken:
             return candidate
-
-
-def _stand_in(summary: Summary, stored: Sequence[Message]) -> Message:
-    """The summary as a user message. A request that it covers and that is still open stays word for word."""
-    text = f"The conversation so far was compacted into this summary:\n\n{summary.text}"
-    written = next(m.seq for m in reversed(stored) if summary in m.parts)
-    requests = [m for m in stored if m.role == "user" and not m.automatic and m.seq < written]
-    if requests and requests[-1].seq <= summary.through and len(requests[-1].text) <= 8000:
-        text += f"\n\nThe user's latest message was:\n\n{requests[-1].text}"
-    return Message("user", (Text(text),), automatic=True, seq=summary.through)

@@ -58,7 +58,10 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """Stands in for the messages up to and including `through` whenever a model reads the history."""
+    """Stands in for the messages up to and including `through`.
+
+    In a note that names no provider, it does so for every model. Else only for those that need the room.
+    """
 
     text: str
     through: int

@@ -1,36 +1,43 @@
-"""How much room a history takes, and where it can be cut."""
+"""How much room a history takes, for when no provider has counted."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 from veil.core.messages import Image, Message, Part, ToolCall, ToolResult
 
-CHARACTERS_PER_TOKEN = 4
-_IMAGE = 1500 * CHARACTERS_PER_TOKEN
+_IMAGE = 1500
 
 
-def _characters(part: Part) -> int:
+def text_tokens(text: str) -> int:
+    """Four ASCII characters to a token, two of most other alphabets, and one of Chinese or Japanese."""
+    if text.isascii():
+        return len(text) // 4
+    return len(text.encode("ascii", "ignore")) // 4 + (len(text.encode(errors="replace")) - len(text)) // 2
+
+
+def width(text: str) -> int:
+    """As many ASCII characters as take the same room. Limits on tool results are in this measure."""
+    return len(text) if text.isascii() else max(len(text), 4 * text_tokens(text))
+
+
+def fitting(text: str, room: int) -> int:
+    """How many characters from the start of a text have at most this `width`."""
+    count = min(len(text), room)
+    while (taken := width(text[:count])) > room:
+        count = count * room // taken
+    return count
+
+
+def tokens(messages: Sequence[Message]) -> int:
+    return sum(4 + sum(map(_part_tokens, message.parts)) for message in messages)
+
+
+def _part_tokens(part: Part) -> int:
     match part:
         case Image():
             return _IMAGE
         case ToolCall():
-            return len(part.name) + len(str(part.arguments))
+            return text_tokens(f"{part.name}{part.arguments}")
         case ToolResult():
-            return len(part.text) + _IMAGE * len(part.images)
+            return text_tokens(part.text) + _IMAGE * len(part.images)
         case _:
-            return len(part.text)
-
-
-def tokens(messages: Sequence[Message]) -> int:
-    """An estimate, for when no provider has counted."""
-    return sum(4 + sum(map(_characters, message.parts)) // CHARACTERS_PER_TOKEN for message in messages)
-
-
-def oldest(view: Sequence[Message], at_least: float) -> Sequence[Message]:
-    """The shortest start of a view with this many tokens that parts no call from its result."""
-    sizes = accumulate(tokens([message]) for message in view)
-    newest = accumulate((message.seq for message in view), max)
-    for count, (size, seq, following) in enumerate(zip(sizes, newest, view[1:], strict=False), 1):
-        if size >= at_least and following.role != "tool" and following.seq > seq:
-            return view[:count]
-    return view
+            return text_tokens(part.text)

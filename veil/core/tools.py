@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 from veil.core.asking import Asker
 from veil.core.messages import Image, JsonObject, Message
+from veil.core.tokens import fitting
 from veil.process.children import Children
 
 RESULT_CHARACTERS = 120_000
@@ -95,14 +96,18 @@ class ToolContext:
     notify: Callable[[str], None] = field(default=lambda text: None)
     """Tells the model at its next step, in this turn or a later one. It may be kept beyond the call."""
     result_limit: Callable[[], int] = field(default=lambda: RESULT_CHARACTERS)
-    """The most characters of one result, for the window that is in use now. The gate cuts the rest."""
+    """The greatest `width` of one result, for the window that is in use now. The gate cuts the rest."""
 
     redact: Callable[[str], str] = field(default=lambda text: text)
     """For a tool that cuts or saves text. The gate redacts each result, but cannot recognise half a key."""
 
-    def room(self, usual: int) -> int:
-        """The characters for a page that usually has `usual`, with some left for a closing note."""
-        return max(min(usual, self.result_limit() - 400), 200)
+    def room(self, usual: int, text: str = "") -> int:
+        """The characters for a page that usually has `usual`, with some left for a closing note.
+
+        They are fewer if the page is the start of a `text` in a script that takes more tokens.
+        """
+        most = max(self.result_limit() - 400, 200)
+        return min(usual, fitting(text, most) if text else most)
 
 
 class Tool(Protocol):

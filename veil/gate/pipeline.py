@@ -11,6 +11,7 @@ import anyio
 from veil.core.asking import Approval
 from veil.core.errors import SettingsError, ToolError, VeilError, sole
 from veil.core.messages import JsonObject, ToolCall, ToolResult
+from veil.core.tokens import fitting, width
 from veil.core.tools import RESULT_CHARACTERS, Confinement, Output, Tool, ToolContext, ToolSpec, Verdict
 from veil.gate.hooks import Hooks, Outcome
 from veil.gate.paths import locate
@@ -296,7 +297,7 @@ class Gate:
 
     def _cap(self, text: str) -> str:
         most = min(self._context.result_limit(), RESULT_CHARACTERS)
-        if len(text) <= most:
+        if width(text) <= most:
             return text
-        half = most // 2
-        return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+        head, tail = fitting(text, most // 2), fitting(text[: -most - 1 : -1], most // 2)
+        return f"{text[:head]}\n[{len(text) - head - tail:,} characters left out]\n{text[len(text) - tail :]}"

@@ -44,8 +44,7 @@ from veil.runtime.turn.turn import Opening, RunningTurn
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration
 from veil.settings.sections import McpServer
-from veil.store import bindings, sessions, tasks
-from veil.store.database import write
+from veil.store import sessions, tasks
 from veil.store.usage import Payer
 from veil.tools.processes import Processes, ProcessInfo
 from veil.tools.shell import run_once
@@ -201,13 +200,12 @@ class Session:
         if not self.info.created_at:
             return False
         hooks = Hooks(agent.hooks, self._context(None), self.mode(options), self._log.warn)
-        compactor = Compactor(self.config, self._log, agent.compaction, hooks, self._payer())
+        compactor = Compactor(
+            self.config, self._log, agent.compaction, hooks, self._payer(), self.chain(options)
+        )
         window = route.settings.context_window or capabilities.context_window
         async with self._leased():
-            if not await compactor.compact(route, audience_of(route, capabilities), window, "manual"):
-                return False
-            await self._log.commit(also=[write(bindings.drop, self.id, route.provider)])
-        return True
+            return await compactor.compact(route, audience_of(route, capabilities), window)
 
     def agent(self) -> Agent:
         """Read afresh, so that an edit takes effect at the next turn."""
@@ -373,7 +371,7 @@ class Session:
         belongings.toolbox.mention(options.instructions or "")
         belongings.toolbox.narrow(harness.tool_bounds)
         meter = Meter(state, agent, options, config.settings.budget)
-        compactor = Compactor(config, log, agent.compaction, harness.hooks, meter.payer)
+        compactor = Compactor(config, log, agent.compaction, harness.hooks, meter.payer, harness.chain, meter)
         first = self._last is None
         opening = Opening(stored=stored, started=started, first=first, last=self.one_turn, in_batch=in_batch)
         while self._news:

@@ -194,6 +194,15 @@ quotas = Table(
     Column("reported_at", Double, nullable=False),
 )
 
+windows = Table(  # the context windows that providers have shown
+    "windows",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("tokens", BigInteger, nullable=False),
+    Column("expected", BigInteger),
+    Column("refused_at", Double),
+)
+
 holders = Table(  # the processes that may hold leases
     "holders",
     metadata,

@@ -11,7 +11,7 @@ from veil.core import encoding
 from veil.core.asking import Question
 from veil.core.errors import ToolError
 from veil.core.tools import Tool, ToolContext
-from veil.tools import memory, reading, search, todos, writing
+from veil.tools import history, memory, reading, search, todos, writing
 from veil.tools.disk import explained
 from veil.tools.function import Arguments, tool
 
@@ -77,4 +77,5 @@ TOOLS: tuple[Tool, ...] = (
     ask_user,
     sleep,
     log_write,
+    history.history_read,
 )

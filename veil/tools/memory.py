@@ -73,7 +73,7 @@ async def memory_read(arguments: Reading, context: ToolContext) -> str:
     """Read the memory as it is now: one scope, or both."""
     scopes = (arguments.scope,) if arguments.scope else _SCOPES
     text = "\n\n".join(f"[{scope}]\n{_shown(scope, context).strip() or '(empty)'}" for scope in scopes)
-    end = arguments.offset + context.room(PAGE_CHARACTERS)
+    end = arguments.offset + context.room(PAGE_CHARACTERS, text[arguments.offset :])
     return text[arguments.offset : end] + (f"\n[Continue with offset={end}.]" if len(text) > end else "")
 
 

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from veil.core import images
 from veil.core.errors import ToolError
+from veil.core.tokens import fitting, width
 from veil.core.tools import Output, ToolContext
 from veil.tools.disk import FILE_BYTES, explained, locate, open_regular
 from veil.tools.function import Arguments, tool
@@ -79,7 +80,7 @@ def _text(file: BinaryIO, size: int, arguments: Read, context: ToolContext) -> O
         _lines(file, room if limit == 1 else min(room, LINE_BYTES), context), first
     ):
         line = f"{number}\t{text.removeprefix(chr(0xFEFF)) if number == 1 else text}"
-        room -= len(line) + 1
+        room -= width(line) + 1
         if len(lines) == limit or (lines and room < 0):
             lines.append(f"[The file goes on. Continue with offset={number}.]")
             break
@@ -122,10 +123,12 @@ def _pdf(file: BinaryIO, arguments: Read, context: ToolContext) -> Output:
         for number in range(first, min(total + 1, first + min(arguments.limit or PDF_PAGES, PDF_PAGES))):
             text = pages[number - 1].extract_text().strip() or "[It has no text. It may be a scan.]"
             page = f"[Page {number} of {total}]\n{context.redact(text)}"
-            if shown and len(page) > room:
+            if shown and width(page) > room:
                 break
-            shown.append(page if len(page) <= room else f"{page[:room]}\n[The page is cut here.]")
-            room -= len(page) + 1
+            shown.append(
+                page if width(page) <= room else f"{page[: fitting(page, room)]}\n[The page is cut here.]"
+            )
+            room -= width(page) + 1
     except pypdf.errors.FileNotDecryptedError:
         raise ToolError(f"{arguments.path} needs a password. Ask the user for a copy without one.") from None
     except Exception as error:  # noqa: BLE001 (a damaged file can raise anything in pypdf)

@@ -12,6 +12,7 @@ import anyio
 from pydantic import Field
 
 from veil.core.errors import ToolError
+from veil.core.tokens import width
 from veil.core.tools import ToolContext
 from veil.tools.disk import explained, is_hidden, locate, readable, shown
 from veil.tools.function import Arguments, tool
@@ -238,7 +239,7 @@ def _page(lines: Sequence[str], offset: int, limit: int, total: str, context: To
     page: list[str] = []
     room = context.room(PAGE_CHARACTERS)
     for line in lines[offset:]:
-        room -= len(line) + 1
+        room -= width(line) + 1
         if len(page) == limit or (page and room < 0):
             page.append(f"[{total} in all. Continue with offset={offset + len(page)}.]")
             break

@@ -36,7 +36,7 @@ def skill_tools(config: Configuration) -> tuple[Tool, ...]:
         if any(piece.is_command for piece in pieces):
             text += "[Each !`command` stands for its output. None has been run: run them first, with bash.]\n"
         text += "".join(f"!`{piece.text}`" if piece.is_command else piece.text for piece in pieces)
-        if len(text) > (room := context.room(SKILL_CHARACTERS)):
+        if len(text) > (room := context.room(SKILL_CHARACTERS, text)):
             return f"{text[:room]}\n[Cut here. read_file shows the rest of {found.path}.]"
         return text
 

@@ -33,8 +33,11 @@ if TYPE_CHECKING:
 ON_REQUEST = ("agent_send", "task_spawn", "task_respond", "task_subscribe", "log_write")
 """Other tools cover these, so they are offered only once something that the model reads names them."""
 _NAMED = re.compile(rf"\b({'|'.join(ON_REQUEST)})\b")
-_YIELDING = frozenset({"process", "notebook_edit", PLAN_TOOL})
+_YIELDING = frozenset({"process", "notebook_edit", "history_read", PLAN_TOOL})
 """Release 0.1.0 left these names free, so a user's tool may have them."""
+_ESSENTIAL = frozenset(
+    {"read_file", "write_file", "edit_file", "glob", "grep", "bash", "history_read", PLAN_TOOL}
+)
 _GUIDING = ("skill", "agent_", "task_")
 """The tools whose results tell the model what to do next."""
 
@@ -72,13 +75,19 @@ class Toolbox:
         self._finders = deferring.finders(lambda: self._added)
         self._sort()
 
-    def offered(self, messages: Sequence[Message]) -> tuple[Tool, ...]:
-        """What the model is told about. The tuple is equal from step to step while nothing changes."""
+    def offered(self, messages: Sequence[Message], short: bool = False) -> tuple[Tool, ...]:
+        """What the model is told about. The tuple is equal from step to step while nothing changes.
+
+        With `short`, of the built-in tools only the essential ones, unless the agent lists its tools.
+        """
         self._scan(messages)
+        own = self._own
+        if short and (self._patterns is None or "*" in self._patterns):
+            own = tuple(tool for tool in own if tool.spec.name in _ESSENTIAL)
         if len(self._added) <= deferring.OFFERED:
-            return self._all
+            return (*own, *self._added.values())
         active = deferring.active(messages)
-        return (*self._own, *self._finders, *(tool for name, tool in self._added.items() if name in active))
+        return (*own, *self._finders, *(tool for name, tool in self._added.items() if name in active))
 
     def mention(self, text: str) -> None:
         """Offer from now on the tools of `ON_REQUEST` that this text names."""
@@ -152,7 +161,6 @@ class Toolbox:
             if tool.spec.effect != "unknown" and name not in self._unnamed
         )
         self._added = {name: tool for name, tool in tools.items() if tool.spec.effect == "unknown"}
-        self._all = (*self._own, *self._added.values())
         if len(self._added) > deferring.OFFERED:
             tools |= {tool.spec.name: tool for tool in self._finders}
         self._by_name = tools

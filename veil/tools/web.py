@@ -65,7 +65,7 @@ def web_tools(settings: Web) -> tuple[Tool, ...]:
             text = latest[arguments.url] = output.text
         if arguments.offset >= len(text):
             raise ToolError(f"The page has only {len(text)} characters.")
-        end = arguments.offset + context.room(PAGE_CHARACTERS)
+        end = arguments.offset + context.room(PAGE_CHARACTERS, text[arguments.offset :])
         more = f"\n[The page goes on. Continue with offset={end}.]" if len(text) > end else ""
         return Output(text[arguments.offset : end] + more)
 

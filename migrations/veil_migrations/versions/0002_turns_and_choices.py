@@ -69,6 +69,13 @@ def upgrade() -> None:
         sa.Column("resets_at", sa.Double),
         sa.Column("reported_at", sa.Double, nullable=False),
     )
+    op.create_table(
+        "windows",
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("tokens", sa.BigInteger, nullable=False),
+        sa.Column("expected", sa.BigInteger),
+        sa.Column("refused_at", sa.Double),
+    )
     op.execute(_OWE_TICKETS)
     _index_parts_of_words(op.get_bind())
     connection = op.get_bind()

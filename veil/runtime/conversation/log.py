@@ -29,10 +29,14 @@ class Log:
     def last_seq(self) -> int:
         return self.messages[-1].seq if self.messages else 0
 
-    def view(self, audience: Audience) -> list[Message]:
+    def history(self, audience: Audience) -> History:
         if audience not in self._histories:
             self._histories[audience] = History(audience)
-        return self._histories[audience].view(self.messages)
+        self._histories[audience].read_notes(self.messages)
+        return self._histories[audience]
+
+    def view(self, audience: Audience) -> list[Message]:
+        return self.history(audience).view(self.messages)
 
     def answer(self) -> str | None:
         """The model's last word, if the conversation ends with a whole one."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from veil.core.engine import Binding, Brief, Engine
+from veil.core.engine import Binding, Brief, Engine, Stop
 from veil.core.errors import EngineError, ungrouped
 from veil.core.events import Bound, EngineEvent, Said, Used
 from veil.core.history import Audience, History
@@ -32,16 +32,40 @@ async def answer_side_question(
     return await ask_aside(host, route, cwd, payer, _SIDE_QUESTION, text)
 
 
+class CutOff(Exception):
+    """The answer ended at the model's output limit."""
+
+
 async def ask_aside(
-    host: Host, route: Route, cwd: Path, payer: Payer, instructions: str, question: str
+    host: Host,
+    route: Route,
+    cwd: Path,
+    payer: Payer,
+    instructions: str,
+    question: str,
+    charge: Callable[[Used], None] | None = None,
+    *,
+    whole: bool = False,
 ) -> str:
-    """With no tools, on an engine of its own, so a warm one's session is untouched. Raises `EngineError`."""
+    """With no tools, on an engine of its own, so a warm one's session is untouched.
+
+    `charge` hears of what it cost, also if it fails. Raises `EngineError`, and with `whole` also `CutOff`.
+    """
     brief = Brief(system_prompt=instructions, model=route.model, effort=route.effort, ephemeral=True)
     engine = await host.engine(route, cwd)
     if not engine.capabilities.toolless:
         raise EngineError("unsupported", f"{route.provider} cannot switch its own tools off.")
     exchange = Exchange(brief, Audience(route.provider, route.model), _refuse)
-    replies = await exchange.ask(engine, user_message(question), host.database, payer)
+    try:
+        replies = await exchange.ask(engine, user_message(question), host.database, payer)
+    finally:
+        if charge:
+            for used in exchange.used:
+                charge(used)
+    if whole and exchange.stop == "length":
+        raise CutOff
+    if whole and exchange.stop == "refusal":
+        raise EngineError("rejected", "The model refused.")
     if not replies or not replies[-1].text.strip():
         raise EngineError("rejected", "The model gave an empty answer.")
     return replies[-1].text
@@ -60,18 +84,20 @@ class Exchange:
         self._audience, self._view, self._answer = audience, History(audience), answer
         self._messages: list[Message] = []
         self._journal: list[JsonObject] = []
-        self._used: list[Used] = []
+        self.used: list[Used] = []
+        self.stop: Stop | None = None
+        """Of the latest question, as is `used`."""
 
     async def ask(self, engine: Engine, question: Message, database: Database, payer: Payer) -> list[Message]:
         """Enters the engine for one run, and returns what followed the question. Raises `EngineError`."""
         self._add(question)
-        self._used, start = [], len(self._messages)
+        self.used, start = [], len(self._messages)
         try:
             with ungrouped():
                 async with engine:
-                    await engine.run(self)
+                    self.stop = await engine.run(self)
         finally:
-            for used in self._used:
+            for used in self.used:
                 charge = replace(used, steps=0, model=used.model or self._audience.model)
                 await database.run(usage.add, payer, self._audience.provider, charge)
         return self._messages[start:]
@@ -86,7 +112,7 @@ class Exchange:
         return self._journal
 
     async def steering(self) -> Sequence[Message]:
-        if sum(used.steps for used in self._used) >= _MOST_STEPS + len(self.brief.tools):
+        if sum(used.steps for used in self.used) >= _MOST_STEPS + len(self.brief.tools):
             without = "" if self.brief.tools else " where it has none"
             raise EngineError("rejected", f"The model kept calling tools{without}.")
         return ()
@@ -104,7 +130,7 @@ class Exchange:
                     self._journal = [*(self._journal if same else ()), *event.entries]
                     self.binding = Binding(event.external_id, len(self._messages), event.state, True)
                 case Used():
-                    self._used.append(event)
+                    self.used.append(event)
 
     async def call_tool(self, call: ToolCall) -> ToolResult:
         return await self.observe(call, self._answer(call))

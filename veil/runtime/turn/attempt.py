@@ -18,10 +18,11 @@ from veil.core.events import (
     Used,
 )
 from veil.core.messages import JsonObject, Message, Notice, Text, ToolCall, ToolResult
-from veil.core.tokens import CHARACTERS_PER_TOKEN, tokens
+from veil.core.tokens import tokens
 from veil.core.tools import Verdict
 from veil.core.usage import Quota
-from veil.runtime.conversation.compaction import Compactor, audience_of
+from veil.runtime.conversation.compaction import Compactor, ModelContext, audience_of
+from veil.runtime.conversation.window import ContextWindow
 from veil.runtime.routing import Route
 from veil.runtime.turn.harness import Harness
 from veil.runtime.turn.limits import Meter, ReserveReached
@@ -30,9 +31,11 @@ from veil.runtime.turn.tool_calls import ToolCalls
 from veil.store import bindings, quotas, tasks, usage
 from veil.store.database import write
 
+_Durable = Said | Used | Bound | Compacted | Notice
+
 
 class BriefChanged(VeilError):
-    """The run ends between two steps, so that another can start with a new brief."""
+    """The run ends between two steps, so that another can start with a new brief or view."""
 
 
 class EngineRun:
@@ -47,6 +50,7 @@ class EngineRun:
         route: Route,
         engine: Engine,
         binding: Binding | None,
+        window: ContextWindow,
     ) -> None:
         self.binding = binding
         self.steps = 0
@@ -54,7 +58,6 @@ class EngineRun:
         self._compactor, self._route, self._engine = compactor, route, engine
         self._capabilities = engine.capabilities
         self.audience = audience_of(route, self._capabilities)
-        self.window = harness.window = route.settings.context_window or self._capabilities.context_window
         self._offer = harness.tools(), harness.system_prompt, harness.gate
         self.brief = Brief(
             system_prompt=harness.system_prompt,
@@ -64,22 +67,34 @@ class EngineRun:
             output_schema=harness.schema.strict if harness.schema else None,
             guarded=harness.gate.unguardable() is not None,
         )
+        self.context = ModelContext(state.log, route, self.audience, window, self.brief)
         self._calls = ToolCalls(state, harness, meter.loops)
         self._unfinished: list[str] = []
         self._checkpoint_is_last = False
         self._has_answered = False
         self._metered = self._capabilities.metered
-        self._counted = 0
-        """The size of the context at the last step, as the provider counted it."""
-        self._measured = 0, 0
-        """How many messages of the view have been estimated, and their tokens."""
 
-    async def prepare(self) -> None:
-        """Raises `EngineError` if this engine may not have the turn."""
+    async def prepare(self, overflow: EngineError | None = None) -> None:
+        """Fit the history to the model. Raises `EngineError` if this engine may not have the turn.
+
+        After an `overflow` the history must shrink, and if it cannot, that is raised again.
+        """
         if not self._capabilities.gated and (reason := self._harness.gate.unguardable()):
             raise EngineError("unsupported", f"It has tools of its own that Veil cannot gate, and {reason}.")
         await self._check_limits()
-        await self._fit(self.unseen() if self._capabilities.compacts else self.history())
+        if overflow is None:
+            await self._drop_outdated_binding()
+            keeps_itself = self._capabilities.compacts and self.binding is not None
+            await self._compactor.fit(self.context, tokens(self.unseen()) if keeps_itself else None)
+        elif not await self._compactor.shrink(self.context):
+            raise overflow
+        await self._drop_outdated_binding()
+
+    async def _drop_outdated_binding(self) -> None:
+        """A session from before the view was trimmed holds another history."""
+        if self.binding and self.binding.seen_seq < self.context.history.trimmed_at:
+            await self._log.commit(also=[write(bindings.drop, self._log.session_id, self._route.provider)])
+            self.binding = None
 
     async def perform(self) -> Stop:
         """However this ends, every stored call has a result, and a reply that broke off is kept."""
@@ -119,12 +134,12 @@ class EngineRun:
             state.steer(advice, silent=True)
         if (harness.tools(), harness.system_prompt, harness.gate) != self._offer:
             raise BriefChanged
-        if self.window and not self._capabilities.compacts:
-            await self._fit(self.history())
+        if not self._capabilities.compacts and await self._compactor.fit(self.context) and self.binding:
+            raise BriefChanged  # the engine's own session holds what has just been left out
         return await state.deliver()
 
     async def emit(self, *events: EngineEvent) -> None:
-        durable: list[Said | Used | Bound | Notice] = []
+        durable: list[_Durable] = []
         for event in events:
             match event:
                 case TextDelta():
@@ -136,12 +151,10 @@ class EngineRun:
                     self._log.publish(replace(event, text=self._state.redact(event.text)))
                 case Used():
                     durable.append(replace(event, model=event.model or self._route.model))
-                case Said() | Bound() | Notice():
+                case Said() | Bound() | Compacted() | Notice():
                     durable.append(event)
                 case QuotaReported():
                     await self._note_quota(event.quota)
-                case Compacted():
-                    pass
                 case _:
                     assert_never(event)
         if durable:
@@ -174,10 +187,12 @@ class EngineRun:
         parts = tuple(Text(redact(part.text)) if isinstance(part, Text) else part for part in said.parts)
         return Message("assistant", parts, self._route.provider, self._route.model, said.opaque)
 
-    async def _record(self, events: Sequence[Said | Used | Bound | Notice]) -> None:
+    async def _record(self, events: Sequence[_Durable]) -> None:
         route, session_id = self._route, self._log.session_id
         replies = [self._reply(event) for event in events if isinstance(event, Said) and event.parts]
         notes = [Message("note", (event,), route.provider) for event in events if isinstance(event, Notice)]
+        for compacted in (event for event in events if isinstance(event, Compacted)):
+            notes += self.context.summarised(self._state.redact(compacted.summary))
         spent = [event for event in events if isinstance(event, Used)]
         checkpoints = [event for event in events if isinstance(event, Bound)]
         writes = [write(usage.add, self._meter.payer, route.provider, used) for used in spent]
@@ -195,30 +210,18 @@ class EngineRun:
             )
             self._checkpoint_is_last = True
         for used in spent:
-            self._count(used)
+            await self._count(used)
 
-    def _count(self, used: Used) -> None:
-        state = self._state
+    async def _count(self, used: Used) -> None:
+        state, window = self._state, self.context.window
         self.steps += used.steps
         self._metered = used.metered
-        self.window = self._route.settings.context_window or used.context_window or self.window
-        self._harness.window = self.window
-        if used.steps:
-            self._counted = used.usage.input_tokens + used.usage.output_tokens
+        if used.steps and used.usage.input_tokens:
+            self.context.counted(used.usage.input_tokens + used.usage.output_tokens)
         state.change(
             usage=state.task.usage + used.usage, steps=state.task.steps + used.steps, model=used.model
         )
         self._meter.observe(self._route.provider, used)
-        self._log.publish(replace(used, context_window=self.window))
-
-    async def _fit(self, view: Sequence[Message]) -> None:
-        """Compact if the engine is about to get more than its window should hold."""
-        if not self.window:
-            return
-        count, size = self._measured
-        size += tokens(view[count:])
-        self._measured = len(view), size
-        context = max(self._counted, size + len(self.brief.system_prompt) // CHARACTERS_PER_TOKEN)
-        if self._compactor.is_full(size, context, self.window):
-            self._measured, self._counted = (0, 0), 0
-            await self._compactor.compact(self._route, self.audience, self.window, "full")
+        if await window.reported(used.context_window):
+            await self._harness.fit_to(window.tokens)
+        self._log.publish(replace(used, context_window=window.tokens))

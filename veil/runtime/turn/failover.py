@@ -15,6 +15,7 @@ from veil.core.tasks import Attempt, Failure
 from veil.core.wording import clock
 from veil.runtime import routing
 from veil.runtime.conversation.compaction import Compactor
+from veil.runtime.conversation.window import ContextWindow
 from veil.runtime.host import Slot, WarmEngines
 from veil.runtime.routing import Route
 from veil.runtime.turn.attempt import BriefChanged, EngineRun
@@ -26,6 +27,8 @@ from veil.store.cooldowns import Cooldown
 from veil.store.database import write
 
 _WORTH_WAITING = "rate_limit", "quota", "reserve"
+_MOST_SHRINKS = 6
+"""Overflows in a row. Each leaves about a third, so this reaches from the largest window to the smallest."""
 _WHAT_HAPPENED = {
     "transient": "kept failing",
     "rate_limit": "hit a rate limit",
@@ -48,7 +51,7 @@ _WHAT_TO_DO = {
     "unavailable": "Check it with `veil doctor`.",
     "crashed": "Check it with `veil doctor`.",
     "transient": "Resume in a moment.",
-    "overflow": "Use a model with a larger window, or set its context_window so that Veil compacts in time.",
+    "overflow": "Use a model with a larger window, or a shorter prompt.",
 }
 
 
@@ -155,15 +158,22 @@ class Failover:
         if self._route is None:
             self._route, self._announced = route, False
             self._state.change(attempts=(*self._state.task.attempts, Attempt(route.provider, route.model)))
-        retries, mended = 0, set[str]()
+        retries, shrinks, renewed = 0, 0, False
+        overflow: EngineError | None = None
         while self._log.answer() is None:
             if self._route is None:
                 return None
             binding = await self._database.quick(bindings.get, self._log.session_id, route.provider)
             engine = await self._engines.get(route, binding)
-            run = EngineRun(self._state, self._harness, self._meter, self._compactor, route, engine, binding)
+            window, pieces = await ContextWindow.of(self._database, route, engine), self._compactor.pieces
+            if await self._harness.fit_to(window.tokens):
+                overflow = None  # the short prompt may be enough
+            run = EngineRun(
+                self._state, self._harness, self._meter, self._compactor, route, engine, binding, window
+            )
             try:
-                await run.prepare()
+                await run.prepare(overflow)
+                overflow = None
                 await self._announce(route, run)
                 try:
                     return await run.perform()
@@ -174,22 +184,19 @@ class Failover:
             except EngineError as error:
                 await self._engines.stop(route.provider)
                 if run.steps:
-                    retries, mended = 0, set()
-                if error.kind not in mended and await self._mend(route, run, error):
-                    mended.add(error.kind)
-                    continue
-                await self._pause(route, error, retries)
-                retries += 1
+                    shrinks, renewed = 0, False
+                if run.steps or self._compactor.pieces > pieces:
+                    retries = 0
+                if error.kind == "overflow" and overflow is None and shrinks < _MOST_SHRINKS:
+                    await run.context.refused(error.context_window)
+                    overflow, shrinks = error, shrinks + 1
+                elif error.kind == "session_lost" and not renewed:
+                    await self._log.commit(also=[write(bindings.drop, self._log.session_id, route.provider)])
+                    renewed = True
+                else:
+                    await self._pause(route, error, retries)
+                    retries += 1
         return "done"
-
-    async def _mend(self, route: Route, run: EngineRun, error: EngineError) -> bool:
-        if error.kind == "overflow":
-            if not await self._compactor.compact(route, run.audience, run.window, "overflow"):
-                return False
-        elif error.kind != "session_lost":
-            return False
-        await self._log.commit(also=[write(bindings.drop, self._log.session_id, route.provider)])
-        return True
 
     async def _pause(self, route: Route, error: EngineError, retries: int) -> None:
         """Wait for a retry, or raise `error` if none is due."""
@@ -218,12 +225,13 @@ class Failover:
         notes: list[Message] = []
         if self._failed or changed or (news and last is None) or (losses and not run.audience.images):
             model = f" ({route.model})" if route.model else ""
+            trimmed = f" with {words}" if (words := run.context.history.trim.describe()) else ""
             without = f", without {' or '.join(losses)}" if losses else ""
-            text = " ".join([*news, f"{route.provider}{model} goes on{without}."])
+            text = " ".join([*news, f"{route.provider}{model} goes on{trimmed}{without}."])
             notes.append(Message("note", (Notice("switch", text),), route.provider, route.model))
         self._state.change(provider=route.provider, model=route.model)
         await self._state.save(*notes)
-        self._log.publish(AttemptStarted(route.provider, route.model, run.window))
+        self._log.publish(AttemptStarted(route.provider, route.model, run.context.window.tokens))
 
     async def _give_up(self, route: Route, error: EngineError) -> None:
         await self._engines.stop(route.provider)

@@ -26,6 +26,9 @@ from veil.store import sessions
 from veil.tools import sandbox
 from veil.tools.toolbox import Toolbox, is_plan_tool
 
+SMALL_WINDOW = 16_000
+"""In tokens. Below this, the usual prompt and tools would leave little room for the work."""
+
 
 def check_options(config: Configuration, session: SessionInfo, options: TurnOptions) -> None:
     """Raises the `UsageError` that would keep such a task from starting, before it is queued."""
@@ -70,10 +73,11 @@ class Harness:
         self.chain = routing.chain(config, agent, options)
         self.mode = routing.permission_mode(agent, options, self.chain[0])
         self.schema = None if options.output_schema is None else OutputSchema(options.output_schema)
-        self.window: int | None = None
-        """That of the provider that has the turn, in tokens."""
+        self._window: int | None = None
+        """That of the provider that has the turn, in tokens. One result may fill a quarter of it."""
+        self._short = False
         self._config, self._log, self._belongings = config, log, belongings
-        self._context = replace(context, result_limit=lambda: self.window or RESULT_CHARACTERS)
+        self._context = replace(context, result_limit=lambda: self._window or RESULT_CHARACTERS)
         self._ancestors = list(ancestors)
         self._above = [_with_rules(config.agent(above.agent, above.mode), above) for above in ancestors]
         self._chosen = log.info.choices.permission_mode
@@ -86,10 +90,19 @@ class Harness:
         return tuple(agent.tools for agent in self._above if agent.tools is not None)
 
     def tools(self) -> tuple[ToolSpec, ...]:
-        tools = self.toolbox.offered(self._log.messages)
+        tools = self.toolbox.offered(self._log.messages, self._short)
         if not (self.mode == "plan" and self.attended):
             tools = tuple(tool for tool in tools if not is_plan_tool(tool))
         return self.gate.offer(tools)
+
+    async def fit_to(self, window: int | None) -> bool:
+        """Size results, the prompt and the tools for a window. Returns whether the prompt has changed."""
+        self._window, short = window, window is not None and window < SMALL_WINDOW
+        if short == self._short:
+            return False
+        self._short = short
+        self.system_prompt = await run_sync(self._prompt)
+        return True
 
     async def set_mode(self, mode: PermissionMode) -> None:
         """It holds from the next call. The model hears of it at its next step."""
@@ -158,6 +171,7 @@ class Harness:
             permission_mode=self.mode,
             output_schema=self.options.output_schema,
             memory=self._belongings.memory or "",
+            short=self._short,
         )
 
 

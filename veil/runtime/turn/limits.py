@@ -123,6 +123,12 @@ class Meter:
         message = f"{used:.0f}% of its plan is used, and reserve_percent keeps {kept:g}% for you."
         return Cooldown(route.key, route.provider, route.model, "reserve", message, until)
 
+    def charge(self, provider: str, used: Used) -> None:
+        """Put a summary on the task's bill. It counts as no step."""
+        self._state.change(usage=self._state.task.usage + used.usage)
+        self.observe(provider, used)
+        self._state.log.publish(Used(used.usage, metered=used.metered, steps=0))
+
     def observe(self, provider: str, used: Used) -> None:
         if self._needs_prices and used.steps and used.usage.cost_usd is None:
             self._needs_prices = False
