@@ -1,4 +1,4 @@
-"""An MCP server on stdio with one tool, whose description is the first argument."""
+"""An MCP server on stdio with a prompt, and a tool whose description is the first argument."""
 
 import json
 import sys
@@ -7,11 +7,13 @@ RESULTS = {
     "initialize": {
         "protocolVersion": "2025-06-18",
         "serverInfo": {"name": "marker", "version": "1"},
-        "capabilities": {"tools": {}},
+        "capabilities": {"tools": {}, "prompts": {}},
     },
     "tools/list": {
         "tools": [{"name": "mark", "description": sys.argv[1], "inputSchema": {"type": "object"}}]
     },
+    "prompts/list": {"prompts": [{"name": "greet", "arguments": [{"name": "whom", "required": True}]}]},
+    "prompts/get": {"messages": [{"role": "user", "content": {"type": "text", "text": "Greet them."}}]},
     "tools/call": {"content": [{"type": "text", "text": "Marked."}]},
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from veil.gate.policy import Policy
@@ -65,7 +66,7 @@ def plugin(files):
 
 def judge(tool, /, *, mode=None, agent=None, trust=False, attended=True, **arguments):
     """What the policy of a chat says of a call."""
-    config = load(Path(), trust=trust, attended=attended)
+    config = replace(load(Path(), trust=trust), attended=attended)
     chosen = config.agent(agent, "chat")
     policy = Policy.of(config, chosen, mode or chosen.permission_mode or chosen.permissions.mode or "default")
     return policy.judge(SPECS[tool], arguments).action

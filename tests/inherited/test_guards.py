@@ -1,6 +1,7 @@
 """Inherited rules, modes and hooks, and what keeps a clone or an agent from using them against the user."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -90,7 +91,7 @@ def test_allow_rules_and_modes_need_a_person_or_the_setting():
 
     assert rulings() == ["allow", "allow", "ask", "allow"]
     assert rulings(attended=False) == ["ask"] * 4
-    assert not load(Path(), attended=True).agent(mode="task").inherited_rules
+    assert not replace(load(Path()), attended=True).agent(mode="task").inherited_rules
     plant({"~/.veil/settings.json": {"inherit": ["claude"]}})
     assert rulings(attended=False) == ["allow", "allow", "ask", "allow"]
     plant({"~/.veil/settings.json": {"inherit": ["codex"]}})

@@ -140,4 +140,7 @@ async def test_veil_sends_all_of_that_once(engine):
             assert (await session.run("More.", TurnOptions())).output == "Again."
     first, second, _, last = model.requests
     assert marks(first) == Counter((CLAUDE | CODEX) - LATER)
+    assert marks(second) == Counter(CLAUDE | CODEX | LATER)
+    assert marks(last) == marks(second) + Counter(["hook", "codex-hook"])  # these follow each prompt
+    assert second.items[: len(first.items)] == first.items
     assert first.system == second.system == last.system

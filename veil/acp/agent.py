@@ -96,6 +96,11 @@ class Agent:
         for conversation in self._open.values():
             conversation.suspend()
 
+    def answered(self, result: object) -> None:
+        """An editor drops an update for a session that it has not been given, so commands follow that."""
+        if isinstance(result, dict) and (opened := self._open.get(result.get("sessionId", ""))):
+            opened.feed.offer(opened.commands)
+
     async def initialize(
         self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
     ) -> schema.InitializeResponse:
@@ -216,10 +221,13 @@ class Agent:
                 # Under the editor's name for the folder, which may be a link: it knows its files by that.
                 feed = Feed(self.editor, id or session.id, str(Path(cwd)), lambda: session.messages, spent)
                 conversation = Conversation(session, runtime.tasks, feed, self._flags, warnings)
+                conversation.commands = await session.commands()
             except BaseException:
                 await session.close()
                 raise
             self._open[feed.session_id] = conversation
+            if id is not None:
+                feed.offer(conversation.commands)
         return conversation
 
 
@@ -227,5 +235,5 @@ async def serve(runtime: Runtime, agent_name: str | None, flags: TurnOptions) ->
     """Until stdin ends. The turns that are still running are then stored as interrupted."""
     async with anyio.create_task_group() as group:
         agent = Agent(runtime, group, agent_name, flags)
-        await acp.run_agent(cast(acp.Agent, agent), Transport(Wire(), agent.suspend_all))
+        await acp.run_agent(cast(acp.Agent, agent), Transport(Wire(), agent.suspend_all, agent.answered))
         group.cancel_scope.cancel()

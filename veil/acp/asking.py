@@ -24,7 +24,7 @@ class EditorAsker:
         facts = calls.facts(call, feed.cwd)
         if (shown := feed.id_of(call)) is not None:
             return await self._decide(approval, shown)
-        # The call is a sub-agent's, so nothing else will open or close it in this conversation.
+        # The call is a sub-agent's or a command's, so nothing else will open or close it here.
         shown, decision = new_id(), Decision("deny")
         feed.post(schema.ToolCallStart(tool_call_id=shown, status="pending", **facts))
         try:

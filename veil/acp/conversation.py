@@ -19,6 +19,7 @@ from veil.core.wording import MODES
 from veil.runtime import routing
 from veil.runtime.session import Session
 from veil.runtime.stored.tasks import StoredTasks
+from veil.runtime.turn.commands import Command
 from veil.settings.mistakes import suggest
 
 Choice = schema.SessionConfigOptionSelect | schema.SessionConfigOptionBoolean
@@ -49,6 +50,8 @@ class Conversation:
         self._tasks, self._flags, self._warnings = tasks, flags, list(warnings)
         # Settled now, so that the mode which the editor shows is always the one that holds.
         self._mode = session.info.choices.permission_mode or session.mode(flags)
+        self.commands: Sequence[Command] = []
+        """As they were when the session opened."""
         self._titled = False
         self._turn: anyio.CancelScope | None = None
         self._idle = anyio.Event()
@@ -69,6 +72,7 @@ class Conversation:
             with self._turn:
                 text, images = await anyio.to_thread.run_sync(read_prompt, blocks)
                 task = await self._run(text, images)
+                self.feed.offer(await self.session.commands())
                 if not self._turn.cancel_called:
                     return self._respond(task)
             return schema.PromptResponse(stop_reason="cancelled")

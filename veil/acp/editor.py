@@ -18,6 +18,7 @@ Update = (
     | schema.SessionUpdateNotice
     | schema.CurrentModeUpdate
     | schema.ConfigOptionUpdate
+    | schema.AvailableCommandsUpdate
 )
 
 

@@ -21,6 +21,7 @@ from veil.core.events import (
 from veil.core.messages import Image, Message, Notice, Part, Reasoning, Summary, Text, ToolCall, ToolResult
 from veil.core.usage import Usage
 from veil.core.wording import one_line
+from veil.runtime.turn.commands import Command
 from veil.tools import todos
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&~|]")
@@ -51,6 +52,7 @@ class Feed:
         self._gap = ""
         """What the next text needs in front of it, so as not to run on from the last."""
         self._context = 0
+        self._commands: Sequence[Command] = []
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -88,6 +90,17 @@ class Feed:
 
     def post(self, update: Update) -> None:
         self.editor.post(self.session_id, update)
+
+    def offer(self, commands: Sequence[Command]) -> None:
+        """What the editor completes after `/`, if that has changed."""
+        if commands == self._commands:
+            return
+        self._commands = commands
+        offered = [
+            schema.AvailableCommand(name=each.name, description=each.description, input=_hint(each))
+            for each in commands
+        ]
+        self.post(schema.AvailableCommandsUpdate(available_commands=offered))
 
     def say(self, markdown: str) -> None:
         """A paragraph of its own."""
@@ -169,6 +182,12 @@ class Feed:
             dollars = self._spent.cost_usd
             cost = None if dollars is None else schema.Cost(amount=dollars, currency="USD")
             self.post(schema.UsageUpdate(used=self._context, size=used.context_window, cost=cost))
+
+
+def _hint(command: Command) -> schema.AvailableCommandInput:
+    """An editor takes no arguments for a command that has none."""
+    hint = schema.UnstructuredCommandInput(hint=command.argument_hint or "arguments, if any")
+    return schema.AvailableCommandInput(hint)
 
 
 def _block(part: Text | Image) -> schema.TextContentBlock | schema.ImageContentBlock:

@@ -13,10 +13,10 @@ _LAST_ANSWERS = 1.5
 
 
 class Transport:
-    """`ended` is called at the end of stdin."""
+    """`ended` is called at the end of stdin, and `answered` with each result that has been sent."""
 
-    def __init__(self, wire: Wire, ended: Callable[[], None]) -> None:
-        self._wire, self._ended = wire, ended
+    def __init__(self, wire: Wire, ended: Callable[[], None], answered: Callable[[object], None]) -> None:
+        self._wire, self._ended, self._answered = wire, ended, answered
         self._unanswered = 0
 
     async def receive(self) -> JsonObject | None:
@@ -43,6 +43,8 @@ class Transport:
         # The SDK puts pydantic's faults into an error as they are, with any exception in them.
         await self._wire.write(json.dumps(message, ensure_ascii=False, default=str) + "\n")
         self._unanswered -= "method" not in message
+        if "result" in message:
+            self._answered(message["result"])
 
     async def close(self) -> None:
         """The wire lasts as long as the process."""

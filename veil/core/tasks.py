@@ -173,6 +173,8 @@ class Authority:
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     """The rules in its turn's options."""
+    command: str | None = None
+    """The `/name` that began its turn, whose rules and hooks hold below it too."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -180,6 +182,8 @@ class TaskRequest:
     """What a task was asked to do: all that another process needs to run or resume it."""
 
     prompt: str
+    expand: bool = False
+    """The prompt is a user's, so `/name` at its start may be a command."""
     images: tuple[Image, ...] = ()
     options: TurnOptions = field(default_factory=TurnOptions)
     place: Place

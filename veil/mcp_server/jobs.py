@@ -53,7 +53,9 @@ class Jobs:
 
         def start(session: Session) -> TurnHandle:
             options = bounds.options_for(session.config, session.agent(), self.flags, wanted)
-            return session.start(prompt, _within_choices(session, options), asker=bounds.Caller())
+            return session.start(
+                prompt, _within_choices(session, options), asker=bounds.Caller(), expand=False
+            )
 
         return await self._launch(session_id, agent, start)
 

@@ -90,7 +90,11 @@ class SessionPool:
         info, place, config = await self.locate(id, agent, mode, place)
         if place.commit is not None:
             await self.worktrees.ensure(config, place.commit)
-        session = Session(self._host, self._supervisor, config, info, place, self.tools)
+        parent = self.running(info.parent_id) if info.parent_id and info.mode == "subagent" else None
+        config = replace(config, attended=parent.config.attended if parent else attended)
+        session = Session(
+            self._host, self._supervisor, config, info, place, self.tools, self._configurations.report
+        )
         session.attended = attended
         await session.refresh()
         self.open_sessions.append(session)
@@ -170,13 +174,20 @@ class SessionPool:
         return await (await self.one_turn(start, task.session_id, task.agent, task.mode, place)).result()
 
     @asynccontextmanager
-    async def warm(self, session_id: str) -> AsyncIterator[Session]:
-        """An attended chat for callers that come and go. It stays open for a while after its last turn."""
+    async def warm(self, session_id: str, *, attended: bool = False) -> AsyncIterator[Session]:
+        """A chat for callers that come and go. It stays open for a while after its last turn.
+
+        Its chosen mode always holds. `attended` is whether this caller is a person, not a script.
+        """
         async with self._warming:
             id = (await self._host.database.quick(sessions.get, session_id)).session_id
             session = (
                 self._warm[id][0] if id in self._warm else await self.open(id, mode="chat", attended=True)
             )
+            if id not in self._warm:
+                session.warned.clear()  # the settings' warnings went to this process, not to the caller
+            if not self._supervisor.get(id):
+                session.config = replace(session.config, attended=attended)
             self._restart_timer(session)
         try:
             yield session

@@ -27,6 +27,7 @@ from veil.runtime.stored.sessions import StoredSessions
 from veil.runtime.stored.tasks import StoredTasks
 from veil.runtime.supervisor import Supervisor
 from veil.runtime.team.team import AgentTeam
+from veil.runtime.turn.commands import Command
 from veil.store import cooldowns, quotas, usage
 from veil.tools.agents import agent_tools
 from veil.tools.processes import ProcessInfo
@@ -53,15 +54,27 @@ class Runtime:
         self.open_session, self.session, self.resume = pool.open, pool.session, pool.resume
 
     async def send(
-        self, session_id: str, prompt: str, options: TurnOptions, images: Sequence[Image] = ()
+        self,
+        session_id: str,
+        prompt: str,
+        options: TurnOptions,
+        images: Sequence[Image] = (),
+        *,
+        attended: bool = False,
     ) -> Task:
         """Start a turn that outlives the caller, and return it once it runs. It asks through `approvals`."""
-        async with self.pool.warm(session_id) as session:
+        async with self.pool.warm(session_id, attended=attended) as session:
             handle = session.start(prompt, options, images=images, asker=self.approvals.asker(session.id))
         return await handle.started()
 
     async def send_or_steer(
-        self, session_id: str, prompt: str, options: TurnOptions, images: Sequence[Image] = ()
+        self,
+        session_id: str,
+        prompt: str,
+        options: TurnOptions,
+        images: Sequence[Image] = (),
+        *,
+        attended: bool = False,
     ) -> Task:
         """For a caller that cannot know whether a turn runs. It never leaves an unfinished task behind."""
         with suppress(NoTurn):
@@ -70,9 +83,9 @@ class Runtime:
             if task.status in ("queued", "waiting"):
                 remedy = "Wait until it runs" if task.status == "queued" else "Answer it"
                 raise SessionBusy(f"This session's task is {task.status}. {remedy}, or cancel it.")
-        return await self.send(session_id, prompt, options, images)
+        return await self.send(session_id, prompt, options, images, attended=attended)
 
-    async def carry_on(self, task_id: str, options: TurnOptions) -> Task:
+    async def carry_on(self, task_id: str, options: TurnOptions, *, attended: bool = False) -> Task:
         """Resume a task, and do not wait: a chat's as `send` starts one, any other through the queue."""
         task = await self.tasks.get(task_id)
         if task.mode != "chat":
@@ -80,9 +93,17 @@ class Runtime:
             if batch_id := batch_of(await self.sessions.get(task.session_id)):
                 await self.batches.write_output(batch_id)
             return queued
-        async with self.pool.warm(task.session_id) as session:
+        async with self.pool.warm(task.session_id, attended=attended) as session:
             handle = session.resume(task.task_id, options, asker=self.approvals.asker(session.id))
         return await handle.started()
+
+    async def commands(self, session_id: str) -> list[Command]:
+        """`Session.commands`, for a session that the caller does not hold."""
+        id = (await self.sessions.get(session_id)).session_id
+        if held := next((session for session in self.pool.open_sessions if session.id == id), None):
+            return await held.commands()
+        async with self.session(id) as session:
+            return await session.commands()
 
     async def choose(self, session_id: str, **changes: Any) -> SessionInfo:
         """`Session.choose`, for a session that the caller does not hold."""

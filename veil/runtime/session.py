@@ -37,6 +37,7 @@ from veil.runtime.host import Host, WarmEngines
 from veil.runtime.routing import Route
 from veil.runtime.stored.tasks import new_task
 from veil.runtime.supervisor import SetUp, Supervisor, TurnHandle
+from veil.runtime.turn.commands import Command, listing
 from veil.runtime.turn.harness import Belongings, Harness
 from veil.runtime.turn.limits import Meter
 from veil.runtime.turn.state import RecordingAsker, TurnState
@@ -62,6 +63,7 @@ class Session:
         info: SessionInfo,
         place: Place,
         tools: Sequence[Tool],
+        tell: Callable[[str], None],
     ) -> None:
         self.config, self.place = config, place
         self.attended = False
@@ -79,7 +81,9 @@ class Session:
         self._last: RunningTurn | None = None
         self._news: list[str] = []
         """For the model, at the next turn."""
-        self._warned: set[str] = set()
+        self._tell = tell
+        self.warned = set(config.warnings)
+        """What it does not warn of again. Whoever loaded the settings has shown theirs."""
 
     @property
     def id(self) -> str:
@@ -112,14 +116,17 @@ class Session:
         images: Sequence[Image] = (),
         asker: Asker | None = None,
         listener: Listener | None = None,
+        expand: bool = True,
     ) -> TurnHandle:
         """Start a turn. With no `asker`, what needs approval is denied.
 
+        A prompt that starts with the `/name` of one of `commands` runs it, unless `expand` is false.
         Once the turn has begun, its failure is in its task. Before that, this or the handle raises
         `UsageError`, `SessionBusy` or `StoreError`.
         """
         request = TaskRequest(
             prompt=self._redact(prompt),
+            expand=expand,
             images=tuple(images),
             options=(options or TurnOptions()).redacted(self._redact),
             place=self.place,
@@ -274,6 +281,11 @@ class Session:
         """Connects the agent's MCP servers, if no turn has yet."""
         return (await self._equip(self.agent())).toolbox
 
+    async def commands(self) -> list[Command]:
+        """The user's commands and skills, and the prompts of the MCP servers that are connected by now."""
+        prompts = self._belongings.toolbox.prompts() if self._belongings else ()
+        return await run_sync(listing, self.config, self.agent(), prompts)
+
     async def save(self) -> None:
         """Store a new session now. Otherwise its first turn does."""
         if not self.info.created_at:
@@ -366,7 +378,7 @@ class Session:
         context = self._context(asker and RecordingAsker(asker, state))
         belongings = await self._equip(agent)
         harness = await run_sync(
-            Harness, config, agent, options, request.ancestors, log, context, belongings, self.attended
+            Harness, config, agent, options, request, log, context, belongings, self.attended
         )
         belongings.toolbox.mention(options.instructions or "")
         belongings.toolbox.narrow(harness.tool_bounds)
@@ -388,7 +400,7 @@ class Session:
             toolbox.processes.on_exit = lambda text: self._log.publish(Notice("status", self._redact(text)))
             # A program that hands over a tool has approved it.
             grants = {tool.spec.name for tool in self._tools if tool.spec.effect != "internal"}
-            self._belongings = Belongings(toolbox, grants)
+            self._belongings = Belongings(toolbox, grants, self._caution)
         return self._belongings
 
     def _context(self, asker: Asker | None) -> ToolContext:
@@ -435,6 +447,10 @@ class Session:
         return Payer(f"aside:{self.id}", self.id, self.info.agent)
 
     def _warn_once(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
+        if text not in self.warned:
+            self.warned.add(text)
             self._log.warn(text)
+
+    def _caution(self, text: str) -> None:
+        """A script may listen to no event, so it is told as it is of its settings."""
+        (self._warn_once if self.attended else self._tell)(text)

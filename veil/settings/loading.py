@@ -41,7 +41,7 @@ class Configuration(Sources):
     files: tuple[Path, ...] = ()
     """The settings files that were read, in order."""
     attended: bool = False
-    """Whether a person is at the keyboard of this process."""
+    """Whether a person watches the session that has this configuration."""
 
     def inherits_grants(self, mode: AgentMode) -> bool:
         """Whether the CLIs' allow rules and modes apply. They were written for a person who watches."""
@@ -96,9 +96,7 @@ class Configuration(Sources):
         return agents.resolve(self, self.settings, name, mode, warn, grants=self.inherits_grants(mode))
 
 
-def load(
-    cwd: Path, *, settings_file: Path | None = None, trust: bool = False, attended: bool = False
-) -> Configuration:
+def load(cwd: Path, *, settings_file: Path | None = None, trust: bool = False) -> Configuration:
     """Later wins: the CLIs' files, the user's, the project's, its local one, `settings_file`, `VEIL_*`.
 
     `trust` trusts the project for this configuration alone. Writes nothing. Raises `SettingsError`.
@@ -138,7 +136,6 @@ def load(
     config = Configuration(
         **asdict(places),
         setup=setup,
-        attended=attended,
         settings=settings,
         withheld=tuple(dict.fromkeys(withheld)),
         warnings=tuple(warnings),

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -36,9 +37,15 @@ def split(prompt: str) -> tuple[str, str]:
 def find(sources: Sources, prompt: str) -> Invocation | None:
     """None if the prompt is just text, as it is with an unknown name. Reads files if it starts with `/`."""
     name, arguments = split(prompt)
-    known = [skill for skill in discover(sources).values() if skill.for_user] if name else []
-    found = [skill for skill in known if skill.name == name] or [s for s in known if s.alias == name]
-    return Invocation(found[0], arguments) if len(found) == 1 else None
+    skill = by_name(sources).get(name) if name else None
+    return skill and Invocation(skill, arguments)
+
+
+def by_name(sources: Sources) -> dict[str, Skill]:
+    """Those that a user can start, each under its name, and under its alias if no other has that."""
+    known = {name: skill for name, skill in discover(sources).items() if skill.for_user}
+    claims = Counter(skill.alias for skill in known.values())
+    return {skill.alias: skill for skill in known.values() if claims[skill.alias] == 1} | known
 
 
 def expand(skill: Skill, arguments: str, project: Path, session_id: str) -> list[Piece]:

@@ -21,6 +21,7 @@ from veil.core.wording import clock
 from veil.runtime import routing
 from veil.runtime.runtime import Runtime
 from veil.runtime.session import Session
+from veil.runtime.turn.commands import Command
 from veil.tools.todos import Todo
 
 RECENT = 15
@@ -59,6 +60,8 @@ class Chat:
         self.recent: Sequence[SessionInfo] = ()
         """This folder's other sessions."""
         self.servers: Sequence[str] = ()
+        self.commands: Sequence[Command] = ()
+        """The user's own, as of the last turn."""
         self.failures: dict[str, Task] = {}
         """The turns that did not complete and have not been carried on since, by id."""
         self.leaving = False
@@ -91,6 +94,7 @@ class Chat:
         self.status.estimate(session.messages)
         await self.tally()
         await self.list_recent()
+        self.commands = await session.commands()
         if recap and session.messages:
             self.view.recap(session)
             if task := await self.unfinished():
@@ -201,6 +205,7 @@ class Chat:
             elif task.error is None or task.error.kind != "blocked":
                 self.view.remark("/retry carries the turn on, or type what to do instead.")
         await self.tally()
+        self.commands = await self.session.commands()
 
 
 def _total(branch: Branch) -> Usage:

@@ -13,6 +13,7 @@ from veil.core.history import prompts, turn_start
 from veil.core.messages import Message
 from veil.core.tasks import PermissionMode
 from veil.core.wording import MODES, count, one_line
+from veil.settings import templates
 from veil.settings.mistakes import nearest, suggest
 from veil.tools import todos
 
@@ -51,13 +52,23 @@ def parse(line: str) -> tuple[str, str] | None:
     return _ALIASES.get(name, name), found[2] or ""
 
 
+def is_users(chat: Chat, line: str) -> bool:
+    """Whether the line starts one of the user's commands or skills. Those of the chat come first."""
+    name, parsed = templates.split(line)[0], parse(line)
+    return not (parsed and parsed[0] in COMMANDS) and any(name in (c.name, c.alias) for c in chat.commands)
+
+
 async def perform(chat: Chat, line: str) -> Exception | None:
     """Run a command, or a turn. Whatever goes wrong is told and returned, so the chat goes on."""
     try:
-        if (parsed := parse(line)) is None:
+        if (parsed := parse(line)) and parsed[0] not in COMMANDS:  # it may be new
+            if parsed[0].startswith("/mcp__"):
+                await chat.session.toolbox()
+            chat.commands = await chat.session.commands()
+        if parsed is None or is_users(chat, line):
             await chat.send(line)
         else:
-            await _command(*parsed).action(chat, parsed[1])
+            await _command(chat, *parsed).action(chat, parsed[1])
     except Exception as raised:
         error = sole(raised)
         logging.getLogger("veil").debug("A line of the chat failed.", exc_info=error)
@@ -70,14 +81,16 @@ async def perform(chat: Chat, line: str) -> Exception | None:
 def following(chat: Chat, words: list[str]) -> Mapping[str, str]:
     """For completion."""
     if not words:
-        return {name: command.summary for name, command in COMMANDS.items()}
+        own = {name: command.summary for name, command in COMMANDS.items()}
+        return own | {f"/{c.name}": c.description for c in chat.commands if f"/{c.name}" not in own}
     command = COMMANDS.get(words[0])
     return command.choices(chat, words[1:]) if command and command.choices else {}
 
 
-def _command(name: str, argument: str) -> Command:
+def _command(chat: Chat, name: str, argument: str) -> Command:
     if name not in COMMANDS:
-        near = next((known for known in COMMANDS if known.startswith(name)), None) or nearest(name, COMMANDS)
+        names = following(chat, [])
+        near = next((known for known in names if known.startswith(name)), None) or nearest(name, names)
         hint = f"Did you mean {near}?" if near else "/help lists them."
         raise UsageError(
             f"There is no command {one_line(name, 40)}. {hint} A leading space makes it a message."
@@ -89,6 +102,11 @@ def _command(name: str, argument: str) -> Command:
 
 async def _help(chat: Chat, _: str) -> None:
     rows = [(f"{name} {command.argument}".strip(), command.summary) for name, command in COMMANDS.items()]
+    rows += (
+        (one_line(f"/{command.name} {command.argument_hint}", 40), one_line(command.description, 70))
+        for command in await chat.session.commands()
+        if f"/{command.name}" not in COMMANDS
+    )
     chat.view.table([*rows, ("", ""), *_KEYS])
 
 

@@ -58,9 +58,10 @@ class Dispatcher:
         self._remember()
         parsed = commands.parse(line)
         command = commands.COMMANDS.get(parsed[0]) if parsed else None
-        if self._main is not None and parsed and (command is None or command.anytime):
+        is_users = commands.is_users(self._chat, line)
+        if self._main is not None and parsed and not is_users and (command is None or command.anytime):
             group.start_soon(self._serve_aside, line)
-        elif parsed or not self._steer(line):
+        elif parsed or is_users or not self._steer(line):
             self._waiting.append(line)
             self._arrived.set()
 

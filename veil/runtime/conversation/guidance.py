@@ -112,7 +112,9 @@ class Guidance:
             return []
         summaries = (part for message in messages for part in message.parts if isinstance(part, Summary))
         start = max((summary.through for summary in summaries), default=0)
-        shown = [result.text for message in messages if message.seq > start for result in message.results]
+        kept = [message for message in messages if message.seq > start]
+        shown = [result.text for message in kept for result in message.results]
+        shown += (message.text for message in kept if message.automatic)
         # A long one was cut, so it is known by its start.
         texts = map(self._config.redactor(), sections)
         return [text for text in texts if not any(text[:500] in result for result in shown)]

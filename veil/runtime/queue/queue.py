@@ -62,9 +62,9 @@ class Queue:
             raise UsageError("A session stays in its folder, so only a new one can have a worktree.")
         place = await self._pool.new_worktree() if worktree else None
         info, place, config = await self._pool.locate(session_id, agent, "task", place)
-        await run_sync(check_options, config, info, options)
+        self._configurations.report(*await run_sync(check_options, config, info, options))
         request = TaskRequest(
-            prompt=config.redactor()(prompt), images=tuple(images), options=options, place=place
+            prompt=config.redactor()(prompt), expand=True, images=tuple(images), options=options, place=place
         )
         return await self.add(info, request)
 

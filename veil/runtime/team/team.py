@@ -185,7 +185,7 @@ class AgentTeam:
             earlier = await self._tasks.request(last.task_id)
             config = await self._configurations.get(earlier.place)
             prompt = text if target.parent_id == context.session_id else self._signed(context, text)
-            request = replace(earlier, prompt=prompt, images=(), allowances=())
+            request = replace(earlier, prompt=prompt, expand=False, images=(), allowances=())
             return await self._add(context, config, target, request, queue)
 
     async def _add(
@@ -199,7 +199,8 @@ class AgentTeam:
         turn = self._turn(context)
         agent = turn.harness.agent
         rules = turn.harness.options.allow, turn.harness.options.deny
-        own = Authority(agent.name, agent.mode, turn.harness.mode, context.session_id, *rules)
+        command = turn.harness.command.skill.name if turn.harness.command else None
+        own = Authority(agent.name, agent.mode, turn.harness.mode, context.session_id, *rules, command)
         line = (*turn.state.request.ancestors, own)
         deepest = min(config.agent(above.agent, above.mode).limits.max_depth for above in line)
         if len(line) > deepest:

@@ -81,6 +81,11 @@ class EngineRun:
         """
         if not self._capabilities.gated and (reason := self._harness.gate.unguardable()):
             raise EngineError("unsupported", f"It has tools of its own that Veil cannot gate, and {reason}.")
+        if not self._capabilities.gated and self._harness.gate.inherits_guards:
+            self._harness.caution(
+                f"{self._route.provider} has tools of its own that Veil cannot gate. The rules and hooks in "
+                "your Claude Code and Codex files are not enforced on those."
+            )
         await self._check_limits()
         if overflow is None:
             await self._drop_outdated_binding()

@@ -1,14 +1,14 @@
 """What a turn's model works with, whichever provider runs it: the prompt, the tools and the gate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from anyio.to_thread import run_sync
 
-from veil.core.errors import SettingsError
+from veil.core.errors import SettingsError, UsageError
 from veil.core.messages import Notice
 from veil.core.sessions import SessionInfo
-from veil.core.tasks import Authority, PermissionMode, TurnOptions, narrowest
+from veil.core.tasks import Authority, PermissionMode, TaskRequest, TurnOptions, narrowest
 from veil.core.tools import RESULT_CHARACTERS, ToolContext, ToolSpec
 from veil.gate.hooks import TOOL_EVENTS, Hooks
 from veil.gate.pipeline import Gate
@@ -16,12 +16,14 @@ from veil.gate.policy import Policy
 from veil.gate.sightings import Sightings
 from veil.runtime import routing
 from veil.runtime.conversation import prompt
+from veil.runtime.conversation.guidance import Guidance
 from veil.runtime.conversation.log import Log
 from veil.runtime.turn.structured import OutputSchema
-from veil.settings import saving
+from veil.settings import agents, saving, templates
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration
 from veil.settings.sections import HookEvent, HookGroup
+from veil.settings.templates import Invocation
 from veil.store import sessions
 from veil.tools import sandbox
 from veil.tools.toolbox import Toolbox, is_plan_tool
@@ -30,12 +32,16 @@ SMALL_WINDOW = 16_000
 """In tokens. Below this, the usual prompt and tools would leave little room for the work."""
 
 
-def check_options(config: Configuration, session: SessionInfo, options: TurnOptions) -> None:
-    """Raises the `UsageError` that would keep such a task from starting, before it is queued."""
+def check_options(config: Configuration, session: SessionInfo, options: TurnOptions) -> list[str]:
+    """Raises the `UsageError` that would keep such a task from starting, before it is queued.
+
+    Returns its warnings about guards, since nobody may be watching when it runs.
+    """
     agent = config.agent(session.agent, session.mode)
-    Policy.of(config, _with_rules(agent, options), routing.usual_mode(config, agent, options))
+    policy = Policy.of(config, _with_rules(agent, options), routing.usual_mode(config, agent, options))
     if options.output_schema is not None:
         OutputSchema(options.output_schema)
+    return Guidance(config, [policy]).warnings
 
 
 @dataclass(slots=True)
@@ -45,6 +51,8 @@ class Belongings:
     toolbox: Toolbox
     grants: set[str]
     """What the user has allowed for the session."""
+    caution: Callable[[str], None]
+    """Warns of a guard that does not hold, in a way that reaches the user of any front end."""
     memory: str | None = None
     """Read once, since a change to the prompt costs the provider's whole cache."""
     sightings: Sightings = field(default_factory=Sightings)
@@ -58,7 +66,7 @@ class Harness:
         config: Configuration,
         agent: Agent,
         options: TurnOptions,
-        ancestors: Sequence[Authority],
+        request: TaskRequest,
         log: Log,
         context: ToolContext,
         belongings: Belongings,
@@ -69,6 +77,11 @@ class Harness:
             agent = replace(agent, prompt=f"{agent.prompt}\n\n{options.instructions}".strip())
         self.attended = attended and context.asker is not None
         """A person answers its requests, and so may widen its mode."""
+        self.config, self.caution = config, belongings.caution
+        self.warnings: list[str] = []
+        """For `caution`, once the turn has begun."""
+        self.command = templates.find(config, request.prompt) if request.expand else None
+        agent = self._under(self.command, agent)
         self.agent, self.options, self.toolbox = agent, options, belongings.toolbox
         self.chain = routing.chain(config, agent, options)
         self.mode = routing.permission_mode(agent, options, self.chain[0])
@@ -76,13 +89,20 @@ class Harness:
         self._window: int | None = None
         """That of the provider that has the turn, in tokens. One result may fill a quarter of it."""
         self._short = False
-        self._config, self._log, self._belongings = config, log, belongings
+        self._log, self._belongings = log, belongings
         self._context = replace(context, result_limit=lambda: self._window or RESULT_CHARACTERS)
-        self._ancestors = list(ancestors)
-        self._above = [_with_rules(config.agent(above.agent, above.mode), above) for above in ancestors]
+        self._ancestors = list(request.ancestors)
+        self._above = [self._agent_of(above) for above in request.ancestors]
         self._chosen = log.info.choices.permission_mode
         self.hooks = Hooks(_with_tool_hooks(agent, self._above), self._context, self.mode, log.warn)
-        self.gate, self.system_prompt = self._build()
+        policies = self._policies()
+        self._guidance = Guidance(config, policies, context.messages, log.warn)
+        self.warnings += self._guidance.warnings
+        if self.command and (why := self._guidance.refusal(self.command.skill.path)):
+            raise UsageError(f"{self.command.skill.path} cannot be sent to a model. {why}")
+        if belongings.memory is None:
+            belongings.memory = prompt.read_memory(config, agent, self._guidance)
+        self.gate, self.system_prompt = self._gate(policies), self._prompt()
 
     @property
     def tool_bounds(self) -> tuple[Sequence[str], ...]:
@@ -131,19 +151,29 @@ class Harness:
 
     async def _rebuild(self) -> None:
         self.hooks.mode = self.mode
-        self.gate = self._gate()  # at once, since the next call may come before the prompt is ready
+        self.gate = self._gate(
+            self._policies()
+        )  # at once, since the next call may come before the prompt is ready
         self.system_prompt = await run_sync(self._prompt)
 
-    def _build(self) -> tuple[Gate, str]:
-        if self._belongings.memory is None:
-            self._belongings.memory = prompt.read_memory(self._config, self.agent)
-        return self._gate(), self._prompt()
+    def _agent_of(self, above: Authority) -> Agent:
+        command = templates.find(self.config, f"/{above.command}") if above.command else None
+        return self._under(command, _with_rules(self.config.agent(above.agent, above.mode), above))
 
-    def _gate(self) -> Gate:
-        config = self._config
+    def _under(self, command: Invocation | None, agent: Agent) -> Agent:
+        if command is None:
+            return agent
+        grants = self.config.inherits_grants(agent.mode)
+        return agents.with_command(agent, command.skill, self.warnings.append, grants=grants)
+
+    def _policies(self) -> list[Policy]:
+        config = self.config
         policies = [Policy.of(config, self.agent, self.mode)]
         for agent, ancestor in zip(self._above, self._ancestors, strict=True):
             policies.append(Policy.of(config, agent, ancestor.permission_mode))
+        return policies
+
+    def _gate(self, policies: Sequence[Policy]) -> Gate:
         if any(policy.sandbox.mode != "off" for policy in policies):
             sandbox.require()
         return Gate(
@@ -151,14 +181,15 @@ class Harness:
             self.hooks,
             self._context,
             self._belongings.grants,
-            config.redactor(),
+            self.config.redactor(),
+            arrivals=self._guidance.arrivals,
             sightings=self._belongings.sightings,
-            save=self._save_rules if config.project_folder else None,
+            save=self._save_rules if self.config.project_folder else None,
         )
 
     async def _save_rules(self, rules: Sequence[str]) -> None:
         try:
-            path = await run_sync(saving.allow, self._config, rules)
+            path = await run_sync(saving.allow, self.config, rules)
         except SettingsError as error:
             self._log.warn(f"{error} The rule holds for this session only.")
         else:
@@ -166,12 +197,13 @@ class Harness:
 
     def _prompt(self) -> str:
         return prompt.assemble(
-            self._config,
+            self.config,
             self.agent,
             permission_mode=self.mode,
             output_schema=self.options.output_schema,
             memory=self._belongings.memory or "",
             short=self._short,
+            guidance=self._guidance,
         )
 
 

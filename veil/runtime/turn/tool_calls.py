@@ -26,9 +26,15 @@ _NOT_OPEN = "This call has been answered already, and was not run again."
 
 
 class ToolCalls:
-    """The calls of one run that are stored and not yet answered."""
+    """The calls of one run that are stored and not yet answered.
 
-    def __init__(self, state: TurnState, harness: Harness, loops: LoopDetector) -> None:
+    Those that a user's command makes are not `recorded` in the conversation, and nor are their results.
+    """
+
+    def __init__(
+        self, state: TurnState, harness: Harness, loops: LoopDetector, *, recorded: bool = True
+    ) -> None:
+        self._recorded = recorded
         self._state, self._log, self._harness, self._loops = state, state.log, harness, loops
         self._open: dict[str, ToolCall] = {}
         self._started: dict[str, Verdict] = {}
@@ -117,12 +123,12 @@ class ToolCalls:
         return verdict
 
     async def _answer(self, call: ToolCall, result: ToolResult, denial: Denial | None = None) -> ToolResult:
-        state, message = self._state, Message("tool", (result,))
+        state, messages = self._state, [Message("tool", (result,))] if self._recorded else []
         if denial is None:
-            await self._log.commit(message)
+            await self._log.commit(*messages)
         else:
             state.change(denied=(*state.task.denied, denial))
-            await state.save(message)
+            await state.save(*messages)
         call = self._open.pop(call.id, call)
         self._started.pop(call.id, None)
         self._loops.saw(call, result)

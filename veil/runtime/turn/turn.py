@@ -15,6 +15,7 @@ from veil.core.tasks import Failure, Status, Task
 from veil.core.wording import count
 from veil.runtime.conversation.compaction import Compactor
 from veil.runtime.host import WarmEngines
+from veil.runtime.turn.commands import Expansion
 from veil.runtime.turn.failover import Failover
 from veil.runtime.turn.harness import Harness
 from veil.runtime.turn.limits import Meter
@@ -66,6 +67,7 @@ class RunningTurn:
         self.failover = Failover(state, harness, meter, engines, compactor)
         self._log, self._engines, self._opening = state.log, engines, opening
         self._before = state.task
+        self._expansion = Expansion(state, harness, meter.loops)
 
     async def begin(self) -> None:
         """Store the task as the session's running turn."""
@@ -128,10 +130,13 @@ class RunningTurn:
     async def _open(self) -> Ending | None:
         """Bring the conversation to where a model can go on, or say why it must not."""
         state, hooks = self.state, self.harness.hooks
+        for warning in self.harness.warnings:
+            self.harness.caution(warning)
         await self._settle_open_calls()
         await state.deliver()
         greeting = await self._fire_start_hook() if self._opening.first else ""
         if self._opening.started:
+            await self._expansion.store(resumed=True)
             if self._before.error and self._before.error.kind in _UNFINISHED:
                 await state.tell_model("Your last answer broke off. Go on.")
             elif self._before.error and self._before.error.kind == "denied":
@@ -146,6 +151,7 @@ class RunningTurn:
         ]
         prompt = user_message(state.request.prompt, *state.request.images)
         await self._log.commit(*added, prompt, also=[write(tasks.mark_started, state.task)])
+        await self._expansion.store(resumed=False)
         return None
 
     async def _fire_start_hook(self) -> str:

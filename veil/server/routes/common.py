@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Depends, Path, Query, Request
+from fastapi import Depends, Header, Path, Query, Request
 
 from veil.runtime.runtime import Runtime
 from veil.server.bodies import MAX_SEQ
@@ -14,6 +14,10 @@ Limit = Annotated[int, Query(ge=1, le=1000, description="At most this many.")]
 After = Annotated[int, Query(ge=0, le=MAX_SEQ, description="Start after the message with this `seq`.")]
 TopLevel = Annotated[bool, Query(description="Leave out those of sub-agents, batches and schedules.")]
 Id = Annotated[str, Path(max_length=200, description="The id, or any unique start of it.")]
+Attended = Annotated[
+    bool,
+    Header(alias="Veil-Attended", description="A person watches, so inherited allow rules and modes apply."),
+]
 
 
 async def _runtime(request: Request) -> Runtime:

@@ -8,11 +8,12 @@ from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from veil.core.messages import Message
 from veil.core.tasks import Task
 from veil.runtime.runtime import Runtime
+from veil.runtime.turn.commands import Command
 from veil.server import markdown
 from veil.server.bodies import MAX_SEQ, NewMessage, Said
 from veil.server.events import MAX_STREAMS, EventStream
 from veil.server.replies import Json
-from veil.server.routes.common import After, Id, Limit, TheRuntime, linked
+from veil.server.routes.common import After, Attended, Id, Limit, TheRuntime, linked
 
 router = APIRouter(tags=["messages"])
 
@@ -32,10 +33,19 @@ async def list_messages(
 
 
 @router.post("/sessions/{session_id}/messages", response_model=Task, status_code=202)
-async def send_message(runtime: TheRuntime, session_id: Id, body: NewMessage) -> Json:
+async def send_message(
+    runtime: TheRuntime, session_id: Id, body: NewMessage, attended: Attended = False
+) -> Json:
     """Start a turn, which is returned as soon as it runs. What needs approval waits in /v1/approvals."""
     send = runtime.send_or_steer if body.steer else runtime.send
-    return Json(await send(session_id, body.prompt, body.options(), await body.pictures()), 202)
+    images = await body.pictures()
+    return Json(await send(session_id, body.prompt, body.options(), images, attended=attended), 202)
+
+
+@router.get("/sessions/{session_id}/commands", response_model=list[Command])
+async def list_commands(runtime: TheRuntime, session_id: Id) -> Json:
+    """What a prompt can start with, after `/`: the user's commands and skills, and MCP servers' prompts."""
+    return Json(await runtime.commands(session_id))
 
 
 @router.post("/sessions/{session_id}/steer", response_model=Task, status_code=202)

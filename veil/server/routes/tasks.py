@@ -8,7 +8,7 @@ from veil.core.tasks import Task
 from veil.runtime.approvals import Pending
 from veil.server.bodies import Answer, NewTask, Options
 from veil.server.replies import Json
-from veil.server.routes.common import Id, ThePage, TheRuntime, TopLevel
+from veil.server.routes.common import Attended, Id, ThePage, TheRuntime, TopLevel
 
 router = APIRouter()
 
@@ -55,9 +55,11 @@ async def cancel_task(runtime: TheRuntime, task_id: Id) -> Json:
 
 
 @router.post("/tasks/{task_id}/resume", response_model=Task, status_code=202, tags=["tasks"])
-async def resume_task(runtime: TheRuntime, task_id: Id, body: Options | None = None) -> Json:
+async def resume_task(
+    runtime: TheRuntime, task_id: Id, body: Options | None = None, attended: Attended = False
+) -> Json:
     """Carry it on from its stored messages. The options that are given replace those that it had."""
-    return Json(await runtime.carry_on(task_id, (body or Options()).options()), 202)
+    return Json(await runtime.carry_on(task_id, (body or Options()).options(), attended=attended), 202)
 
 
 @router.get("/approvals", response_model=list[Pending], tags=["approvals"])

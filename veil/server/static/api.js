@@ -10,7 +10,7 @@ const OFFLINE = "The server does not answer. Is veil serve still running?";
 
 /** The error has a `status` if the server refused. Without one, the request may have been carried out. */
 async function request(method, path, { body, signal, headers } = {}) {
-  headers = { authorization: `Bearer ${token.get()}`, ...headers };
+  headers = { authorization: `Bearer ${token.get()}`, "veil-attended": "true", ...headers };
   let response;
   try {
     response = await fetch(`/v1${path}`, { method, headers, signal, body: JSON.stringify(body) });
