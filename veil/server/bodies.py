@@ -1,7 +1,6 @@
 """What requests may hold. An unknown field is a mistake, never ignored."""
 
 from base64 import b64decode
-from dataclasses import fields
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -60,7 +59,7 @@ class Options(SessionChoices):
     """Sleep through usage limits and a spent daily budget."""
 
     def options(self) -> TurnOptions:
-        return TurnOptions(**{field.name: getattr(self, field.name) for field in fields(TurnOptions)})
+        return TurnOptions(**{name: getattr(self, name) for name in Options.model_fields})
 
 
 class Prompt(Options):
