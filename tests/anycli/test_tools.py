@@ -115,9 +115,9 @@ async def test_overlapping_calls_and_one_left_behind(acme):
 
 async def test_a_serialized_cli_can_be_summarised_for_in_mid_run(acme):
     big = call("bash", {"command": "yes word | head -4000"})
-    runs = [big, ("out", "Done.")], "Summary."
+    runs = [big, big, big, ("out", "Done.")], "Summary."
     no_clearing = {"permissions": {"deny": ["history_read"]}}
-    acme.declare(*runs, settings=no_clearing, serialize=True, context_window=2000, **MCP)
+    acme.declare(*runs, settings=no_clearing, serialize=True, context_window=4000, **MCP)
     assert (await ask()).output == "Done."
     assert "Write the summary now" in acme.runs[1].stdin
 
