@@ -13,7 +13,8 @@ from veil.cli.options import Common
 from veil.core.errors import sole
 from veil.core.tasks import TurnOptions
 
-CTRL_C, CTRL_D, UP = "\x03", "\x04", "\x1b[A"
+CTRL_C, CTRL_D, CTRL_G, CTRL_O = "\x03", "\x04", "\x07", "\x0f"
+UP, DOWN, SHIFT_TAB = "\x1b[A", "\x1b[B", "\x1b[Z"
 
 
 class Seat(io.StringIO):

@@ -33,7 +33,7 @@ def test_the_rest_of_the_file_stays(project, local, text, encoding):
         saving.allow(before, [RULE])
     rest = iter(local.read_bytes().decode(encoding))
     assert all(character in rest for character in text)
-    saving.turn_on_sandbox(before)
+    saving.set_sandbox(before, on=True)
     after = load(project, trust=True).settings
     assert after.permissions.allow == (RULE, *before.settings.permissions.allow)
     assert after.sandbox.mode == "workspace"

@@ -24,12 +24,16 @@ class Configurations:
         self._read = {place: (config, time.monotonic())}
         self._loading = anyio.Lock(fast_acquire=True)
 
-    async def get(self, place: Place | None = None, *, providers: bool = True) -> Configuration:
+    async def get(
+        self, place: Place | None = None, *, providers: bool = True, fresh: bool = False
+    ) -> Configuration:
         """With the `providers` that were found, if the settings name none. Raises `SettingsError`."""
         place = place or self.place
         async with self._loading:
             now = time.monotonic()
             self._read = {p: entry for p, entry in self._read.items() if now - entry[1] < _FRESH_SECONDS}
+            if fresh:
+                self._read.pop(place, None)
             config, read_at = self._read.get(place) or (await run_sync(_load, place), now)
             self.report(*config.warnings, withheld(config))
             if providers and not config.settings.providers:

@@ -191,7 +191,7 @@ class Session:
         check_prompt(question)
         route, cwd = self._current_route(options), self.config.cwd
         try:
-            view = self._log.view(audience_of(route, (await self._host.engine(route, cwd)).capabilities))
+            view = await self.view(options)
             return await answer_side_question(
                 self._host, route, cwd, self._payer(), view, self._redact(question)
             )
@@ -276,6 +276,24 @@ class Session:
     def add_servers(self, servers: Mapping[str, McpServer]) -> None:
         """Give the agent more MCP servers, before its first turn. Of two with one name, its own is used."""
         self._servers = {**self._servers, **servers}
+
+    @property
+    def grants(self) -> frozenset[str]:
+        """What the user has allowed for this session."""
+        return frozenset(self._belongings.grants if self._belongings else ())
+
+    async def view(self, options: TurnOptions | None = None) -> Sequence[Message]:
+        """The conversation as its current provider gets it. Raises `EngineError`."""
+        route = self._current_route(options)
+        engine = await self._host.engine(route, self.config.cwd)
+        return self._log.view(audience_of(route, engine.capabilities))
+
+    async def harness(self, options: TurnOptions | None = None) -> Harness:
+        """That of the running turn, or else one such as the next turn would have."""
+        if self.turn is not None:
+            return self.turn.harness
+        request = TaskRequest(prompt="", options=options or TurnOptions(), place=self.place)
+        return await self._new_harness(request, None)
 
     async def toolbox(self) -> Toolbox:
         """Connects the agent's MCP servers, if no turn has yet."""
@@ -372,16 +390,10 @@ class Session:
         in_batch: bool = False,
     ) -> RunningTurn:
         """Stores nothing. Raises `UsageError` if the turn cannot start."""
-        config, log, agent = self.config, self._log, self.agent()
-        options = self._with_choices(agent, request.options)
+        config, log = self.config, self._log
         state = TurnState(log, task, request, self._redact)
-        context = self._context(asker and RecordingAsker(asker, state))
-        belongings = await self._equip(agent)
-        harness = await run_sync(
-            Harness, config, agent, options, request, log, context, belongings, self.attended
-        )
-        belongings.toolbox.mention(options.instructions or "")
-        belongings.toolbox.narrow(harness.tool_bounds)
+        harness = await self._new_harness(request, asker and RecordingAsker(asker, state))
+        agent, options = harness.agent, harness.options
         meter = Meter(state, agent, options, config.settings.budget)
         compactor = Compactor(config, log, agent.compaction, harness.hooks, meter.payer, harness.chain, meter)
         first = self._last is None
@@ -390,6 +402,17 @@ class Session:
             state.steer(self._news.pop(0), silent=True)
         self._last = RunningTurn(state, harness, self._engines, compactor, meter, opening)
         return self._last
+
+    async def _new_harness(self, request: TaskRequest, asker: Asker | None) -> Harness:
+        config, log, agent, context = self.config, self._log, self.agent(), self._context(asker)
+        options = self._with_choices(agent, request.options)
+        belongings = await self._equip(agent)
+        harness = await run_sync(
+            Harness, config, agent, options, request, log, context, belongings, self.attended
+        )
+        belongings.toolbox.mention(options.instructions or "")
+        belongings.toolbox.narrow(harness.tool_bounds)
+        return harness
 
     async def _equip(self, agent: Agent) -> Belongings:
         if self._belongings is None:

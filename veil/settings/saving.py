@@ -22,9 +22,12 @@ def allow(places: Places, rules: Sequence[str]) -> Path:
     return path
 
 
-def turn_on_sandbox(places: Places) -> Path:
-    """Raises `SettingsError`."""
-    return _add(places, ("sandbox", "mode"), "workspace")
+def set_sandbox(places: Places, on: bool) -> Path:
+    """That too applies even if the project is not trusted. Raises `SettingsError`."""
+    mode = "workspace" if on else "off"
+    path = _add(places, ("sandbox", "mode"), mode)
+    trust.approve(places.home, places.project, [trust.sandbox_choice(mode)])
+    return path
 
 
 def _add(places: Places, keys: tuple[str, str], value: str | list[str]) -> Path:

@@ -14,6 +14,7 @@ from veil.settings.places import project_of
 
 _INHERITED = b"\0inherited\n"
 """Ends a record that also covers the CLIs' files. Those of release 0.1.0 lack it."""
+_SANDBOX = "sandbox.mode = "
 
 
 def _record(home: Path, root: Path) -> Path:
@@ -65,11 +66,19 @@ def approve(home: Path, root: Path, rules: Iterable[str]) -> None:
         raise SettingsError(f"Cannot record the rule in {record.parent}: {error.strerror}.") from None
 
 
+def sandbox_choice(mode: str) -> str:
+    """What `approve` takes for a mode of the sandbox. No rule has this form."""
+    return f"{_SANDBOX}{mode}"
+
+
 def approved(home: Path, root: Path) -> set[str]:
+    """Of the choices of a sandbox, only the last."""
     try:
-        return set(map(json.loads, _record(home, root).with_suffix(".rules").read_text().splitlines()))
+        lines = list(map(json.loads, _record(home, root).with_suffix(".rules").read_text().splitlines()))
     except (OSError, ValueError):
         return set()
+    choices = [line for line in lines if str(line).startswith(_SANDBOX)]
+    return set(lines).difference(choices).union(choices[-1:])
 
 
 _SPLIT = ("permissions", "sandbox", "limits", "budget", "compaction", "web")
@@ -94,7 +103,8 @@ def restrict(
             continue
         for key, value in section.items():
             now = current.get(name, {}).get(key)
-            if _harmless((name, key), value, now):
+            chosen = (name, key) == ("sandbox", "mode") and sandbox_choice(value) in rules
+            if chosen or _harmless((name, key), value, now):
                 kept.setdefault(name, {})[key] = value
             elif (name, key) == ("permissions", "allow") and rules:
                 kept.setdefault(name, {})[key] = [rule for rule in value if rule in rules]

@@ -1,16 +1,20 @@
-"""The questions put to the user: approvals, the agent's own, and whether to trust a project."""
+"""The questions put to the user: approvals, plans, the agent's own, pickers, and trust in a project."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import anyio
 from rich.text import Text
 
+from veil.cli.chat import visual
 from veil.cli.chat.ansi import ansi, styled, verbatim, wrap
+from veil.cli.chat.calls import argument_rows, diff_rows
 from veil.cli.chat.markdown import render
+from veil.cli.chat.picker import Picker
 from veil.cli.chat.screen import Screen
 from veil.cli.chat.transcript import Transcript
 from veil.core.asking import Approval, Decision, Question
+from veil.core.errors import UsageError
 from veil.core.wording import count, one_line
 from veil.runtime.askers import decision
 from veil.settings import trust
@@ -20,7 +24,7 @@ DIFF_LINES = 400
 """Shown at once. The user can ask for the rest."""
 
 _SCREENFUL = 15
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_SHORT = {"s": "session", "a": "always"}
 
 
 class Dialogs:
@@ -28,6 +32,8 @@ class Dialogs:
 
     def __init__(self, screen: Screen, transcript: Transcript) -> None:
         self._screen, self._transcript = screen, transcript
+        self.asked_about_commands = False
+        """Whether a sandbox would have saved the user a question."""
         self._turns = anyio.Lock()
         """Agents may ask side by side, and the last panel must be the one that the question is about."""
 
@@ -37,7 +43,13 @@ class Dialogs:
 
     async def approve(self, approval: Approval) -> Decision:
         async with self._turns:
+            self._screen.ring()
+            if approval.plan is not None:
+                return await self._review(approval.plan, approval.reason)
+            self.asked_about_commands |= approval.call.name == "bash" and approval.grant is not None
             chosen = await self._decide(approval)
+        if approval.diff and chosen.answer != "deny":
+            self._transcript.calls.reviewed(approval.call)
         if chosen.answer == "session":
             self._transcript.remark(f"Allowed for this session: {one_line(approval.grant or '', 200)}")
         return chosen
@@ -47,11 +59,22 @@ class Dialogs:
         rows = render(question.text, self._transcript.width - 2)
         rows += [Text.assemble((f"{number}. ", "cyan"), styled(option)) for number, option in options.items()]
         async with self._turns:
+            self._screen.ring()
             self._panel("The agent asks", rows)
             answer = await self._choose("A number, or your own answer?" if options else "Your answer?", [])
         answer = options.get(answer.strip(), answer)
         self._transcript.echo(answer)
         return answer
+
+    async def pick(self, title: str, options: Mapping[str, str], *, open_ended: bool = False) -> str | None:
+        """One of the values in `options`, which are shown by their labels. None if the user leaves it."""
+        async with self._turns:
+            return await self._pick(Picker(title, options, open_ended=open_ended))
+
+    async def edit_line(self) -> None:
+        """No question can take the line meanwhile. Raises `UsageError`."""
+        async with self._turns:
+            self._screen.editor.replace(await visual.edit(self._screen.editor.text))
 
     async def trust(self, config: Configuration) -> bool:
         """Whether the project is to be trusted for this run alone. A lasting trust is recorded."""
@@ -72,20 +95,54 @@ class Dialogs:
         notes = [styled(one_line(approval.reason, 300), "dim")]
         choices = [("y", "yes, once"), ("n", "no, or type what to do instead")]
         if approval.grant:
-            notes.append(verbatim(f"For the session, this would allow {approval.grant}", "dim"))
+            scope = "For the session or always" if approval.savable else "For the session"
+            notes.append(verbatim(f"{scope}, this would allow {approval.grant}", "dim"))
             choices.insert(1, ("s", "yes, for the session"))
+        if approval.savable:
+            choices.insert(2, ("a", "yes, always in this project"))
         rows = self._panel(name, [*details[: len(details) - len(hidden)], *notes])
         # Blank lines can push the part that matters off the screen.
         question = f"Allow {name}?" + (f" It is {rows:,} rows long." if rows > _SCREENFUL else "")
         while True:
             more = [("m", f"show {count(len(hidden), 'more line')}")] if hidden else []
             answer = (await self._choose(question, choices + more)).strip()
-            chosen = decision("session" if answer.lower() == "s" else answer)
+            chosen = decision(_SHORT.get(answer.lower(), answer))
             if answer.lower() == "m" and hidden:
                 self._panel(name, hidden)
                 hidden = []
-            elif chosen.answer != "session" or approval.grant:
+            elif {"session": approval.grant, "always": approval.savable}.get(chosen.answer, True):
                 return chosen
+
+    async def _review(self, plan: str, reason: str) -> Decision:
+        providers, provider, shown = self._transcript.providers, None, ""
+        choices = [
+            ("y", "yes, and ask before each edit"),
+            ("s", "yes, and accept edits for the session"),
+            ("e", "edit it first"),
+            *[("p", "choose another provider to carry it out")] * (len(providers) > 1),
+            ("n", "no, or type what to change"),
+        ]
+        while True:
+            if plan != shown:
+                rows = render(shown := plan, self._transcript.width - 2)
+                self._panel("The plan", [*rows, styled(one_line(reason, 300), "dim")])
+            question = f"Have {provider} carry it out?" if provider else "Carry it out?"
+            answer = (await self._choose(question, choices)).strip()
+            if answer.lower() == "e":
+                try:
+                    plan = (await visual.edit(plan)).strip() or plan
+                except UsageError as error:
+                    self._transcript.remark(str(error), "red")
+            elif answer.lower() == "p":
+                provider = await self._pick(Picker("Who carries it out?", providers)) or provider
+            elif answer.lower() not in ("a", "always"):
+                chosen = decision(_SHORT.get(answer.lower(), answer))
+                if chosen.reason:
+                    self._transcript.echo(chosen.reason)
+                return replace(chosen, plan=plan, provider=provider)
+
+    async def _pick(self, picker: Picker) -> str | None:
+        return await self._screen.editor.pick(picker, self._screen.redraw)
 
     def _panel(self, title: str, lines: Sequence[Text]) -> int:
         """Returns its height."""
@@ -104,15 +161,7 @@ class Dialogs:
 
 def _details(approval: Approval, cwd: str) -> list[Text]:
     """The diff, or else the whole command, or else every argument."""
-    arguments = dict(approval.call.arguments)
-    if approval.diff:
-        lines = approval.diff.replace("\r\n", "\n").rstrip("\n").split("\n")
-        start = next((index for index, line in enumerate(lines) if line.startswith("@@")), 0)
-        changes = [verbatim(line, _DIFF_STYLES.get(line[:1], "")) for line in lines[start:]]
-        return [verbatim(str(arguments.get("path", "")).removeprefix(f"{cwd}/"), "bold"), *changes]
-    if approval.call.name == "bash":
-        return [verbatim(f"$ {arguments.get('command', '')}")]
-    return [
-        verbatim(f"{name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}")
-        for name, value in arguments.items()
-    ]
+    if not approval.diff:
+        return argument_rows(approval.call)
+    path = str(approval.call.arguments.get("path", "")).removeprefix(f"{cwd}/")
+    return [verbatim(path, "bold"), *diff_rows(approval.diff)]

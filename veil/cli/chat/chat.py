@@ -1,7 +1,7 @@
 """A chat, whatever shows it: the open session, the user's choices, and the running of a turn."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -52,6 +52,13 @@ class View(Protocol):
         """Something that the user may want to edit and send."""
 
 
+class Pick(Protocol):
+    async def __call__(
+        self, title: str, options: Mapping[str, str], *, open_ended: bool = False
+    ) -> str | None:
+        """Has the user choose a key of `options` by its label."""
+
+
 class Chat:
     def __init__(self, runtime: Runtime, view: View, options: TurnOptions, asker: Asker | None) -> None:
         self.runtime, self.view, self.options = runtime, view, options
@@ -65,6 +72,8 @@ class Chat:
         self.failures: dict[str, Task] = {}
         """The turns that did not complete and have not been carried on since, by id."""
         self.leaving = False
+        self.pick: Pick | None = None
+        """None without a terminal."""
         self._asker = asker
         self._session: Session | None = None
         self._prompt_seen = False
@@ -184,6 +193,8 @@ class Chat:
         turn = self.session.turn
         if turn is not None:
             self.status.mode = turn.harness.mode  # another front end may have changed it
+            if turn.failover.handed_over:  # the choice that came with a plan takes the place of the flags
+                self.options = replace(self.options, provider=None, prefer=None, model=None)
         if isinstance(event, Recorded) and turn is not None and not self._prompt_seen:
             self._prompt_seen = (
                 event.message.role == "user" and event.message.text == turn.state.request.prompt

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from veil.cli import describe
+from veil.cli.chat import reports
 from veil.cli.chat.chat import Chat
 from veil.core.errors import UsageError, VeilError, sole
 from veil.core.history import prompts, turn_start
@@ -14,6 +15,7 @@ from veil.core.messages import Message
 from veil.core.tasks import PermissionMode
 from veil.core.wording import MODES, count, one_line
 from veil.settings import templates
+from veil.settings.loading import routes
 from veil.settings.mistakes import nearest, suggest
 from veil.tools import todos
 
@@ -21,11 +23,16 @@ _COMMAND = re.compile(r"(/[\w?-]*)(?:\s+(.*))?", re.DOTALL)
 _AUTO = {"auto": "As the settings say"}
 _KEYS = (
     ("Enter", "Send. While the agent works, this steers it"),
-    ("Alt-Enter", "A new line. So is Enter after a backslash"),
+    ("Tab", "While the agent works, queue the message for after the turn"),
+    ("Shift-Enter", "A new line. So are Ctrl-J, Alt-Enter, and Enter after a backslash"),
+    ("Shift-Tab", "The next permission mode"),
+    ("Ctrl-O", "Show a call's whole output"),
+    ("Ctrl-G", "Write the message in $EDITOR"),
     ("Ctrl-C, Esc", "Stop the turn, and keep the session"),
     ("Ctrl-D", "Leave"),
     ("Up, Ctrl-R", "Earlier messages"),
     ("@path", "Name a file for the agent to read. An image is attached"),
+    ("!command", "Run it yourself. The agent sees its output"),
 )
 
 Action = Callable[[Chat, str], Awaitable[None]]
@@ -138,6 +145,17 @@ async def _provider(chat: Chat, argument: str) -> None:
 async def _model(chat: Chat, argument: str) -> None:
     if argument:
         await chat.choose(model=_word(argument))
+    elif chat.pick is not None:
+        known = _routes(chat)
+        if (picked := await chat.pick("Which model?", known, open_ended=True)) is None:
+            return
+        name, _, model = picked.partition("/")
+        if picked not in known or picked == "auto":
+            await chat.choose(model=_word(picked))
+        elif name == chat.session.chain(chat.options)[0].provider:
+            await chat.choose(model=model or None)
+        else:
+            await chat.choose(provider=None, prefer=name, model=model or None)
     _say_chain(chat)
 
 
@@ -211,10 +229,13 @@ async def _resume(chat: Chat, argument: str) -> None:
         await chat.list_recent()
         if not chat.recent:
             return chat.view.say("This folder has no other session. `veil sessions list` shows them all.")
-        chat.view.table(
-            [(f"{n:>2} {id}", about) for n, (id, about) in enumerate(_sessions(chat, []).items(), 1)]
-        )
-        return chat.view.remark("/resume NUMBER or /resume ID opens one.")
+        rows = [(f"{n:>2} {id}", about) for n, (id, about) in enumerate(_sessions(chat, []).items(), 1)]
+        if chat.pick is None:
+            chat.view.table(rows)
+            return chat.view.remark("/resume NUMBER or /resume ID opens one.")
+        labels = {str(number): " ".join(row) for number, row in enumerate(rows, 1)}
+        if not (argument := await chat.pick("Which session?", labels) or ""):
+            return None
     numbered = {str(number): info.session_id for number, info in enumerate(chat.recent, 1)}
     await chat.enter(numbered.get(argument, argument))
     return None if chat.session.messages else chat.view.say(f"Session {chat.session.id} is empty.")
@@ -269,8 +290,8 @@ async def _exit(chat: Chat, _: str) -> None:
 
 
 def _say_chain(chat: Chat) -> None:
-    routes = [describe.route(route.provider, route.model) for route in chat.session.chain(chat.options)]
-    chat.view.say(f"Next: {', then '.join(routes)}.")
+    chain = [describe.route(route.provider, route.model) for route in chat.session.chain(chat.options)]
+    chat.view.say(f"Next: {', then '.join(chain)}.")
 
 
 def _word(argument: str) -> str | None:
@@ -310,6 +331,22 @@ def _models(chat: Chat) -> Mapping[str, str]:
     return {entry.model: name for name, entry in entries if entry.model} | _AUTO
 
 
+def _routes(chat: Chat) -> dict[str, str]:
+    """Each provider with each model that the settings or the agent name for it. The next turn's is first."""
+    config, chain = chat.session.config, chat.session.chain(chat.options)
+    pairs = [(route.provider, route.model) for route in chain]
+    pairs += [(name, entry.model) for name, entry in config.settings.providers.items()]
+    pairs += chat.session.agent().models.items()
+    pairs += [
+        (name, model)
+        for _, route in routes(config.settings)
+        for name, _, model in [route.partition("/")]
+        if model
+    ]
+    labels = {f"{name}/{model or ''}": f"{model or 'the default'} on {name}" for name, model in pairs}
+    return labels | {"auto": "auto: as the settings say"}
+
+
 def _sessions(chat: Chat, words: list[str]) -> Mapping[str, str]:
     recent = () if words else chat.recent
     return {s.session_id[:8]: f"{describe.moment(s.updated_at)}  {one_line(s.title, 60)}" for s in recent}
@@ -320,6 +357,12 @@ def _servers(chat: Chat, words: list[str]) -> Mapping[str, str]:
     return dict.fromkeys(options, "")
 
 
+def _running(chat: Chat, words: list[str]) -> Mapping[str, str]:
+    found = {str(each.id): each.command for each in chat.session.processes() if each.running}
+    return found if words == ["stop"] else {} if words else found | {"stop": "End one"}
+
+
+_switch = _first(lambda _: {"on": "", "off": ""})
 _turns = _first(lambda chat: {n: message.text for n, message in list(_prompts(chat).items())[:20]})
 _efforts = _first(lambda _: dict.fromkeys(("low", "medium", "high"), "") | _AUTO)
 _agents = _first(lambda chat: dict.fromkeys(chat.session.config.agent_names(), ""))
@@ -338,10 +381,16 @@ COMMANDS = {
     "/rewind": Command(_rewind, "Take back your last N turns", "[N]", _turns),
     "/fork": Command(_fork, "Go on in a copy, less your last N turns", "[N]", _turns),
     "/new": Command(_new, "Start a new session", "[AGENT]", _agents),
-    "/resume": Command(_resume, "List this folder's sessions, or open one", "[ID]", _sessions),
+    "/resume": Command(_resume, "Choose one of this folder's sessions", "[ID]", _sessions),
     "/rename": Command(_rename, "Give the session a title", "TITLE"),
     "/compact": Command(_compact, "Summarise the conversation to free context"),
     "/usage": Command(_usage, "Show context, tokens and cost", anytime=True),
+    "/context": Command(reports.context, "Show what fills the context", anytime=True),
+    "/status": Command(reports.status, "Show the session's set-up", anytime=True),
+    "/ps": Command(
+        reports.processes, "List, read or stop background processes", "[[stop] N]", _running, anytime=True
+    ),
+    "/sandbox": Command(reports.sandbox, "Run commands unasked, in a sandbox", "[on|off]", _switch),
     "/todos": Command(_todos, "Show the agent's todo list", anytime=True),
     "/mcp": Command(_mcp, "List or switch the MCP servers", "[on|off|reconnect NAME]", _servers),
     "/exit": Command(_exit, "Leave", anytime=True),

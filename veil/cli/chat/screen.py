@@ -92,7 +92,8 @@ class Screen:
             output=self._output,
         )
         self._app.ttimeoutlen, self._app.timeoutlen = 0.05, 0.3  # how long Esc waits to be part of a key
-        self._app.key_processor.before_key_press += lambda _: editor.key_pressed()
+        keys = self._app.key_processor
+        keys.before_key_press += lambda _: editor.key_pressed(bool(keys.input_queue))
 
     @property
     def width(self) -> int:
@@ -105,6 +106,10 @@ class Screen:
 
     def redraw(self) -> None:
         self._app.invalidate()
+
+    def ring(self) -> None:
+        self._output.write_raw("\a")
+        self._output.flush()
 
     async def ask(self, rows: list[str]) -> str:
         return await self.editor.ask(rows, self.redraw)
@@ -131,9 +136,7 @@ class Screen:
             self.flush()
         buffer = self.editor.buffer
         typed = min(_EDITOR_ROWS, buffer.document.line_count + len(buffer.text) // self.width)
-        taken = (
-            _FRAME_ROWS + typed + len(self.editor.question or ()) + _MENU_ROWS * bool(buffer.complete_state)
-        )
+        taken = _FRAME_ROWS + typed + len(self.editor.rows()) + _MENU_ROWS * bool(buffer.complete_state)
         room = self._output.get_size().rows - taken
         self._live = self.live()[-max(1, room) :]
 
@@ -166,7 +169,7 @@ class Screen:
         parts: list[AnyContainer] = [
             _rows(lambda: self._live),
             Window(char="─", style="class:faint", height=Dimension(max=1, preferred=1)),
-            _rows(lambda: editor.question or []),
+            _rows(editor.rows),
             line,
             search,
             ConditionalContainer(menu, has_completions),

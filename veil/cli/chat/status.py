@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from veil.cli import describe
 from veil.core.events import AttemptStarted, Event, QuotaReported, Recorded, Used
 from veil.core.messages import Message, Summary
+from veil.core.tasks import PermissionMode
 from veil.core.tokens import tokens
 from veil.core.usage import Quota, Usage
 from veil.core.wording import clock, one_line
@@ -18,7 +19,9 @@ class Status:
     provider: str = ""
     model: str | None = None
     effort: str | None = None
-    mode: str = "default"
+    mode: PermissionMode = "default"
+    processes: int = 0
+    """That run in the background."""
     context: int = 0
     """Tokens."""
     counted: bool = False
@@ -79,6 +82,7 @@ class Status:
             (6, one_line(self.effort or "", 12), "dim"),
             (1, f"{self.mode} mode" if self.mode in ("default", "plan") else self.mode, risk),
             self._plan_used(),
+            (3, f"{self.processes} running" if self.processes else "", "green"),
             (2, self.context_used(), "dim"),
             (
                 3,

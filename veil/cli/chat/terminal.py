@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TextIO
 import anyio
 from prompt_toolkit.input import Input
 
-from veil.cli.chat.completion import Completions
+from veil.cli.chat.completion import Completions, is_shell
 from veil.cli.chat.editor import Editor
 from veil.cli.chat.history import PrivateHistory
 from veil.cli.chat.screen import Screen
@@ -46,7 +46,8 @@ class Terminal:
     ) -> int:
         """The exit status. Raises `VeilError` if the chat cannot begin."""
         self._screen.print(f"{paint('Veil', 'bold', sys.stdout)} in {one_line(str(working_folder()), 200)}")
-        self._waiting += filter(None, [prompt])
+        if prompt:  # only what is typed here runs in a shell
+            self._waiting.append(f" {prompt}" if is_shell(prompt) else prompt)
         with ungrouped():
             async with anyio.create_task_group() as group:
                 group.start_soon(self._watch_signals)

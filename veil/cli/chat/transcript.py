@@ -7,6 +7,7 @@ from rich.text import Text
 
 from veil.cli import describe
 from veil.cli.chat.ansi import ansi, styled, wrap
+from veil.cli.chat.calls import Calls, Entry
 from veil.cli.chat.markdown import MarkdownStream, render
 from veil.cli.chat.screen import Screen
 from veil.cli.output import Style
@@ -16,12 +17,14 @@ from veil.core.events import (
     ReasoningDelta,
     Recorded,
     Sleeping,
+    SubagentCall,
     TextDelta,
     ToolFinished,
+    ToolOutput,
     ToolStarted,
 )
 from veil.core.messages import Message, Notice, Reasoning, ToolCall, ToolResult
-from veil.core.wording import call_line, count, one_line, result_line
+from veil.core.wording import count, one_line
 from veil.runtime.session import Session
 from veil.tools import todos
 from veil.tools.todos import Todo
@@ -45,7 +48,7 @@ class Transcript:
         """Whether reasoning (True) and text (False) have come as deltas since they were last stored."""
         self._last = ""
         """The kind of what was printed last. A blank row parts one kind from the next."""
-        self._running: dict[str, ToolCall] = {}
+        self.calls = Calls()
         self._sleeping: Sleeping | None = None
         self._todos: Sequence[Todo] = ()
         self.steering: list[str] = []
@@ -54,6 +57,12 @@ class Transcript:
     @property
     def width(self) -> int:
         return self._screen.width
+
+    @property
+    def providers(self) -> dict[str, str]:
+        """Each one's name, with its model."""
+        entries = self._session.config.settings.providers if self._session else {}
+        return {name: describe.route(name, entry.model) for name, entry in entries.items()}
 
     @property
     def cwd(self) -> str:
@@ -71,9 +80,12 @@ class Transcript:
                 self._sleeping = None
                 self._streamed.clear()
             case ToolStarted():
-                self._running[event.call.id] = event.call
+                self.calls.start(event.call)
+            case ToolOutput():
+                self.calls.add_output(event.call_id, event.text)
+            case SubagentCall():
+                self.calls.add_beneath(event)
             case ToolFinished():
-                self._running.pop(event.call.id, None)
                 self._tool(event.call, event.result)
             case Notice():
                 self._notice(event)
@@ -90,10 +102,15 @@ class Transcript:
     def settle(self) -> None:
         """Nothing is running any more."""
         self._end_stream()
-        self._running, self._sleeping, self.steering = {}, None, []
+        self.calls.settle()
+        self._sleeping, self.steering = None, []
 
     def opened(self, session: Session) -> None:
         self._session, self._todos = session, todos.current(session.messages)
+        self.calls = Calls(self.cwd, session.messages)
+
+    def expand(self, entry: Entry) -> None:
+        self.show(self.calls.whole(entry, self.width), "output", apart=True)
 
     def echo(self, text: str) -> None:
         rows = wrap(
@@ -157,7 +174,7 @@ class Transcript:
             self._tail = gap + [ansi(row) for long in rows for row in self._fitted(long)]
         now = time.monotonic()
         spinner = Text.assemble((_SPINNER[int(now * 10) % len(_SPINNER)] + " ", "cyan"))
-        rows = [spinner + call_line(call, self.cwd) for call in self._running.values()][:_LISTED]
+        rows = self.calls.live(spinner, self.width)
         if self._sleeping and (left := self._sleeping.until - time.time()) > 0:
             rows.append(spinner + Text(f"Going on in {describe.duration(left)} · Ctrl-C stops", "yellow"))
         elif activity:
@@ -217,16 +234,9 @@ class Transcript:
             self.remark(notice.text, "dim" if notice.kind in ("status", "compaction") else "yellow")
 
     def _tool(self, call: ToolCall, result: ToolResult) -> None:
+        entry = self.calls.finish(call, result)
         if call.name == "todo_write" and not result.is_error and self._session is not None:
             before, self._todos = self._todos, todos.current(self._session.messages)
             if self._todos:
                 return self.todos(self._todos) if self._todos != before else None
-        outcome = result_line(call, result)
-        room = max(12, self.width - len(call.name) - 6 - min(len(outcome), self.width // 3))
-        row = Text.assemble(
-            ("✗ ", "red") if result.is_error else ("✓ ", "green"),
-            call_line(call, self.cwd, room),
-            (f"  {outcome}", "red" if result.is_error else "dim"),
-        )
-        row.truncate(self.width, overflow="ellipsis")
-        return self.show([row], "tool")
+        return self.show(self.calls.summary(entry, self.width), "tool")

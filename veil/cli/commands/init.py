@@ -41,7 +41,7 @@ def init(
         sandbox, on_offer = typer.confirm(f"{sandboxing.OFFER} Turn it on?"), False
     written = starter.write(config.project, config)
     if sandbox:
-        written.append(saving.turn_on_sandbox(config))
+        written.append(saving.set_sandbox(config, on=True))
     trust.grant(config.home, config.project)
     if json:
         paths = [str(path) for path in written]

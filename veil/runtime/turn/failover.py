@@ -61,6 +61,7 @@ class Failover:
     def __init__(
         self, state: TurnState, harness: Harness, meter: Meter, engines: WarmEngines, compactor: Compactor
     ) -> None:
+        self.handed_over = False
         self.slot = Slot()
         """The turn's place at the provider that has it."""
         self._state, self._log, self._harness, self._meter = state, state.log, harness, meter
@@ -94,7 +95,7 @@ class Failover:
 
     def hand_over(self, chain: list[Route]) -> None:
         """From the next run of an engine, the first of this chain has the turn."""
-        self._harness.chain = chain
+        self._harness.chain, self.handed_over = chain, True
         self._failed.pop(chain[0].key, None)
         if self._route is not None and self._route.key != chain[0].key:
             self._route = None
