@@ -3,7 +3,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from tests.chat.seat import CTRL_C, chat
+from tests.chat.seat import CTRL_C, DOWN, chat
 from tests.support import configure
 from veil.app import open_runtime
 from veil.cli.chat.commands import COMMANDS
@@ -50,8 +50,10 @@ async def test_rewind_fork_new_resume_and_compact(model):
         await seat.do("/new nobody", "nobody'")
         await seat.do("/new", "A new session.")
         await seat.do("/resume zzzz", "no session")
-        await seat.do("/resume", f"2 {first[:8]}")
-        await seat.do("/resume 2", f"Session {first}: The first")
+        await seat.send("/resume", f"2 {first[:8]}")
+        await seat.do(DOWN, f"Session {first}: The first")
+        await seat.do("/resume 1", "Heard forked.")
+        await seat.do("/resume 1", f"Session {first}: The first")
         model.reply = lambda seen: "In short."
         await seat.do("/compact", "Compacted")
         await seat.do("three", "In short.")
@@ -65,8 +67,10 @@ async def test_resume_lists_the_users_sessions_however_many_a_batch_has_added(mo
         for info in [own, *[replace(own, title="An item", origin="batch:1")] * 61]:
             await runtime.sessions.add(info, [])
     async with chat() as seat:
-        await seat.do("/resume", "Mine")
-    assert "An item" not in seat.text
+        await seat.send("/resume", "Mine")
+        assert "An item" not in seat.text
+        seat.type(CTRL_C)
+        await seat.until(lambda: "Mine" not in seat.text)
 
 
 async def test_mcp_servers_are_listed_and_switched(model):

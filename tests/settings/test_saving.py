@@ -57,3 +57,11 @@ def test_a_broken_file_is_left_alone(project, local, text):
     with pytest.raises(SettingsError, match=r"settings\.local\.json"):
         saving.allow(config, [RULE])
     assert local.read_text() == text
+
+
+def test_the_last_choice_of_a_sandbox_applies_without_trusting_the_project(project, local):
+    saving.set_sandbox(load(project), on=True)
+    assert (load(project).settings.sandbox.mode, load(project).withheld) == ("workspace", ())
+    saving.set_sandbox(load(project), on=False)
+    local.write_text('{"sandbox": {"mode": "workspace", "network": true}}')
+    assert (load(project).settings.sandbox.mode, len(load(project).withheld)) == ("off", 2)

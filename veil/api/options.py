@@ -1,6 +1,6 @@
 """The keyword arguments that every way of running a turn takes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict, get_args
 
 from veil.core.errors import UsageError
@@ -21,6 +21,10 @@ class Options(TypedDict, total=False):
     max_usd: float | None
     timeout: float | None
     wait: bool | None
+    allow: Sequence[str] | None
+    deny: Sequence[str] | None
+    fail_on_denial: bool | None
+    instructions: str | None
 
 
 def turn_options(given: Mapping[str, Any]) -> TurnOptions:
@@ -33,4 +37,15 @@ def turn_options(given: Mapping[str, Any]) -> TurnOptions:
     for name in "max_steps", "max_tokens", "max_usd", "timeout":
         if (limit := given.get(name)) is not None and not (isinstance(limit, int | float) and limit > 0):
             raise UsageError(f"{name} must be a number above zero, not {limit!r}.")
-    return TurnOptions(**given)
+    if not isinstance(given.get("instructions") or "", str):
+        raise UsageError("instructions must be a text.")
+    return TurnOptions(**{**given, "allow": _rules(given, "allow"), "deny": _rules(given, "deny")})
+
+
+def _rules(given: Mapping[str, Any], name: str) -> tuple[str, ...]:
+    rules = given.get(name) or ()
+    if isinstance(rules, str) or not (
+        isinstance(rules, Collection) and all(isinstance(r, str) for r in rules)
+    ):
+        raise UsageError(f'{name} must be a list of rules, as in ["bash(git *)"], not {rules!r}.')
+    return tuple(rules)

@@ -9,6 +9,7 @@ from veil import app
 from veil.api.answering import Callbacks, M, OnApproval, OnQuestion
 from veil.api.options import Options, turn_options
 from veil.api.session import Session
+from veil.core.errors import UsageError
 from veil.core.messages import Image, Message
 from veil.core.sessions import SessionInfo
 from veil.core.tasks import Task
@@ -23,9 +24,17 @@ class Runtime:
         self._inner, self._callbacks = inner, callbacks
 
     @asynccontextmanager
-    async def session(self, id: str | None = None, *, agent: str | None = None) -> AsyncIterator[Session]:
-        """A stored session, from any front end, or a new one. Raises `NotFound` and `SettingsError`."""
-        async with self._inner.session(id, agent) as session:
+    async def session(
+        self, id: str | None = None, *, agent: str | None = None, cwd: str | Path | None = None
+    ) -> AsyncIterator[Session]:
+        """A stored session, from any front end, or a new one. Raises `NotFound` and `SettingsError`.
+
+        A new one works in `cwd`, if that is given, under that folder's settings.
+        """
+        if id is not None and cwd is not None:
+            raise UsageError("A stored session works in its own folder. Give its id or a cwd, not both.")
+        place = None if cwd is None else self._inner.pool.place_in(cwd)
+        async with self._inner.session(id, agent, None, place) as session:
             yield Session(session, self._callbacks)
 
     async def run(
@@ -33,11 +42,12 @@ class Runtime:
         prompt: str,
         *,
         agent: str | None = None,
+        cwd: str | Path | None = None,
         images: Sequence[Image] = (),
         **options: Unpack[Options],
     ) -> Task:
         """`Session.run` in a new session."""
-        async with self.session(agent=agent) as session:
+        async with self.session(agent=agent, cwd=cwd) as session:
             return await session.run(prompt, images=images, **options)
 
     async def run_as(
@@ -46,11 +56,12 @@ class Runtime:
         prompt: str,
         *,
         agent: str | None = None,
+        cwd: str | Path | None = None,
         images: Sequence[Image] = (),
         **options: Unpack[Options],
     ) -> M:
         """`Session.run_as` in a new session."""
-        async with self.session(agent=agent) as session:
+        async with self.session(agent=agent, cwd=cwd) as session:
             return await session.run_as(output, prompt, images=images, **options)
 
     async def resume(self, task_id: str, *, answer: str | None = None, **options: Unpack[Options]) -> Task:

@@ -1,7 +1,7 @@
 """The flags that shape a turn, in groups for `options.grouped`."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -19,6 +19,14 @@ def _named(value: str | None) -> str | None:
     if value is not None and not value.strip():
         raise typer.BadParameter("It is empty.")
     return value and value.strip()
+
+
+def _text(value: str | None) -> str | None:
+    try:
+        (value or "").encode()
+    except UnicodeEncodeError:
+        raise typer.BadParameter("It is not UTF-8. Convert it, with iconv for one.") from None
+    return _named(value)
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,21 @@ class Choices:
     wait: Annotated[
         bool, typer.Option("--wait", help="Sleep through usage limits and a spent daily budget.")
     ] = False
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RULE", help="Run this unasked, as in 'bash(pytest *)'. Can be repeated."),
+    ] = None
+    deny: Annotated[
+        list[str] | None, typer.Option(metavar="RULE", help="Never run this. Can be repeated.")
+    ] = None
+    fail_on_denial: Annotated[
+        bool, typer.Option("--fail-on-denial", help="End as failed if any call was denied.")
+    ] = False
+    instructions: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", callback=_text, help="Add this to the agent's system prompt."),
+    ] = None
 
     def options(self, output_schema: JsonObject | None = None) -> TurnOptions:
-        return replace(TurnOptions(**vars(self)), wait=self.wait or None, output_schema=output_schema)
+        given = {name: tuple(v) if isinstance(v, list) else v for name, v in vars(self).items() if v}
+        return replace(TurnOptions(**cast(dict[str, Any], given)), output_schema=output_schema)

@@ -1,8 +1,12 @@
 """What a task is given besides flags: its prompt, its images and the schema of its answer."""
 
+import array
+import fcntl
 import json
 import sys
-from collections.abc import Sequence
+import termios
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from veil.cli.output import err
@@ -34,6 +38,44 @@ def read_prompt(argument: str | None) -> str:
         raise UsageError(f"Stdin cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError("Stdin is not UTF-8 text. Convert it, or use --image for a picture.") from None
+
+
+def with_stdin(argument: str | None) -> str:
+    """The prompt, and after it what stdin holds."""
+    if argument in (None, "-"):
+        return read_prompt("-")
+    prompt, data = read_prompt(argument), read_prompt("-")
+    if not data.strip():
+        err("Stdin is empty, so the prompt goes alone.", "yellow")
+        return prompt
+    return f"{prompt}\n\n<stdin>\n{data}\n</stdin>"
+
+
+@contextmanager
+def minding_stdin() -> Iterator[None]:
+    """Warns of input that nothing in the block reads. It stays unread, since it may be a `while read` loop's.
+
+    A slow writer may have written nothing at the start, so this looks again at the end.
+    """
+    warned = _warn_of_stdin()
+    try:
+        yield
+    finally:
+        if not warned:
+            _warn_of_stdin()
+
+
+def _warn_of_stdin() -> bool:
+    waiting = array.array("i", [0])
+    with suppress(OSError, ValueError):
+        if sys.stdin is not None and not sys.stdin.isatty():
+            fcntl.ioctl(sys.stdin.fileno(), termios.FIONREAD, waiting)
+    if waiting[0]:
+        err(
+            "The task does not get what is on stdin. Add --stdin to send it, or </dev/null to hide this.",
+            "yellow",
+        )
+    return bool(waiting[0])
 
 
 def read_images(paths: Sequence[Path]) -> list[Image]:

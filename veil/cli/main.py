@@ -15,7 +15,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperGroup
 
-from veil.cli.options import SettingsFile, Trust, new_app
+from veil.cli.options import COMPLETION_VARIABLE, SettingsFile, Trust, new_app
 from veil.cli.output import err, out
 from veil.cli.running import Interrupted, importing, stop_signals
 from veil.core.errors import NotFound, SettingsError, StoreError, UsageError, VeilError
@@ -38,6 +38,7 @@ COMMANDS = {
     "acp": "Be an editor's agent, by the Agent Client Protocol.",
     "mcp": "Offer the agents to other agents, as MCP tools.",
     "usage": "Report tokens and cost by day, agent and provider.",
+    "completion": "Print a script for Tab completion in bash, zsh or fish.",
 }
 """Each is the `app` of a module in `veil.cli.commands`, which is imported only to be run."""
 
@@ -95,6 +96,10 @@ def execute(arguments: list[str]) -> int:
     """Run a command line, and return its exit status."""
     try:
         command = typer.main.get_command(app)
+        if instruction := os.environ.get(COMPLETION_VARIABLE):
+            from veil.cli.commands.completion import answer
+
+            return answer(command, instruction)
         with command.make_context("veil", list(arguments)) as context:
             command.invoke(context)
     except typer.Exit as done:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+COMPLETION_VARIABLE = "_VEIL_COMPLETE"
 _MOST = 10**15
 """Every database can hold this."""
 

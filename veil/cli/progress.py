@@ -9,7 +9,15 @@ import anyio
 from veil.cli import describe
 from veil.cli.live import LiveLine
 from veil.cli.output import Style, is_terminal, paint, write
-from veil.core.events import AttemptStarted, Event, Recorded, Sleeping, ToolFinished, ToolStarted
+from veil.core.events import (
+    AttemptStarted,
+    Event,
+    Recorded,
+    Sleeping,
+    SubagentCall,
+    ToolFinished,
+    ToolStarted,
+)
 from veil.core.messages import Message, Notice, ToolCall, ToolResult
 from veil.core.wording import call_line, one_line, result_line
 
@@ -41,6 +49,8 @@ class Progress:
             case ToolFinished():
                 self._running.pop(event.call.id, None)
                 self._tool(event.call, event.result)
+            case SubagentCall() if event.result is not None:
+                self._tool(event.call, event.result, event.agent)
             case Notice():
                 self.line(event.text, "dim" if event.kind in ("status", "compaction") else "yellow")
             case Sleeping():
@@ -77,9 +87,10 @@ class Progress:
         if message.calls and message.text.strip():
             self.line(f"  {one_line(message.text, 200)}")
 
-    def _tool(self, call: ToolCall, result: ToolResult) -> None:
+    def _tool(self, call: ToolCall, result: ToolResult, agent: str = "") -> None:
         mark = paint("✗", "red", self._stream) if result.is_error else paint("✓", "green", self._stream)
         outcome = paint(result_line(call, result), "dim", self._stream)
         self.clear()
-        write(self._stream, f"  {mark} {call_line(call, self.cwd)}  {outcome}\n")
+        lead = f"    {mark} {one_line(agent)}:" if agent else f"  {mark}"
+        write(self._stream, f"{lead} {call_line(call, self.cwd)}  {outcome}\n")
         self._since = time.monotonic()

@@ -11,7 +11,7 @@ if TYPE_CHECKING:  # `veil --help` imports this module, and must not import pyda
 MODES = {
     "default": "Ask before changing anything, or running what does more than read",
     "acceptEdits": "Edit the project's files without asking",
-    "plan": "Only read, and present a plan",
+    "plan": "Only read",
     "bypassPermissions": "Ask nothing. Deny rules still hold",
 }
 
@@ -29,7 +29,9 @@ _SUBJECTS = (
     "scope",
     "seconds",
     "plan",
+    "prompt",
 )
+_PROCESS = re.compile(r"\[(Process \d+ [a-z \d]+)\.")
 _COUNTED = frozenset({"read_file", "list_dir", "glob", "grep", "web_fetch", "web_search", "skill"})
 
 
@@ -53,6 +55,9 @@ def subject(call: "ToolCall", cwd: str = "", width: int = 100) -> str:
         return one_line(call.malformed, width)
     if isinstance(todos := arguments.get("todos"), list):
         return count(len(todos), "item")
+    if call.name == "process" and "id" in arguments:
+        rest = (f"{k} {json.dumps(v, ensure_ascii=False)}" for k, v in arguments.items() if v and k != "id")
+        return one_line(", ".join([str(arguments["id"]), *rest]).replace("stop true", "stop"), width)
     key = next((key for key in _SUBJECTS if key in arguments), None)
     if key is None or call.name.startswith("mcp__"):
         return one_line(json.dumps(arguments, ensure_ascii=False), width) if arguments else ""
@@ -73,6 +78,8 @@ def result_line(call: "ToolCall", result: "ToolResult", width: int = 100) -> str
     if result.images:
         return count(len(result.images), "image")
     text = result.text.strip()
+    if call.name in ("bash", "process") and (state := _PROCESS.match(text.rpartition("\n")[2])):
+        return state[1]
     if call.name == "bash":
         *earlier, last = text.rsplit("\n", 2)
         has_status = earlier and result.is_error and last.startswith("[")

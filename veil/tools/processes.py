@@ -55,6 +55,8 @@ class ShellProcess:
         self.command, self.output, self.started_at = command, output, time.time()
         self.status: int | None = None
         self.left_children = False
+        self.greeting = ""
+        """What the call that started it has shown, until the next call looks at it."""
         self.ended = anyio.Event()
         self.watchers = 0
         """Calls that will report its end themselves."""

@@ -50,6 +50,7 @@ def shell_tools(processes: Processes) -> tuple[Tool, ...]:
             advice = f" process(id={id}) reads its output, types into it, waits for it or stops it."
             if context.confinement and not context.confinement.network:
                 advice += " It is in a sandbox without network: nothing outside that can connect to it."
+            started.greeting = started.output.recent
             return _news(id, started, context, "" if started.ended.is_set() else advice)
         done = await processes.run(arguments.command, arguments.timeout, context)
         return _result(
@@ -71,6 +72,9 @@ def shell_tools(processes: Processes) -> tuple[Tool, ...]:
             found = processes.get(arguments.id)
         except NotFound as error:
             raise ToolError(str(error)) from None
+        greeting, found.greeting = found.greeting, ""
+        if arguments.until and arguments.until in greeting and not (arguments.input or arguments.stop):
+            return _news(arguments.id, found, context, " It printed that text as it started.")
         with found.watched():
             await _attend(found, arguments, context)
             if arguments.stop:

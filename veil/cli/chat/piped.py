@@ -35,7 +35,7 @@ class Plain:
         if isinstance(event, TurnEnded):
             if event.task.output is not None:
                 self.say(str(event.task.output).rstrip("\n"))
-            for denial in event.task.denied:
+            for denial in (*event.task.denied, *event.task.subagent_denied):
                 err(f"Denied {call_line(denial.call, self._progress.cwd)}: {denial.reason}", "yellow")
 
     def opened(self, session: Session) -> None:

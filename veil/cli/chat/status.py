@@ -20,8 +20,6 @@ class Status:
     model: str | None = None
     effort: str | None = None
     mode: PermissionMode = "default"
-    processes: int = 0
-    """That run in the background."""
     context: int = 0
     """Tokens."""
     counted: bool = False
@@ -30,6 +28,8 @@ class Status:
     usage: Usage = field(default_factory=Usage)
     plans: dict[str, Sequence[Quota]] = field(default_factory=dict)
     """By provider."""
+    processes: int = 0
+    """That run in the background."""
 
     def follow(self, event: Event) -> None:
         match event:

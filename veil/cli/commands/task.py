@@ -10,7 +10,7 @@ from veil.cli.batch.flags import BatchFlags
 from veil.cli.batch.start import run_batch
 from veil.cli.flags import Choices, Conversation
 from veil.cli.foreground import Format, Watcher, run_task
-from veil.cli.inputs import read_images, read_prompt, read_schema
+from veil.cli.inputs import minding_stdin, read_images, read_prompt, read_schema, with_stdin
 from veil.cli.options import Common, grouped, new_app
 from veil.core.errors import UsageError
 from veil.core.tasks import Task
@@ -33,6 +33,7 @@ def task(
     prompt: Annotated[
         str | None, typer.Argument(metavar="PROMPT", help="What to do, or - to read it from stdin.")
     ] = None,
+    stdin: Annotated[bool, typer.Option("--stdin", help="Add what is on stdin to the prompt.")] = False,
     conversation: Conversation,
     choices: Choices,
     image: Annotated[
@@ -59,11 +60,11 @@ def task(
     if resumes and (worktree or batch.batch):
         raise UsageError("With --batch or --worktree each task has a new session. Leave --session out.")
     if batch.batch is not None:
-        if prompt is not None:
+        if prompt is not None or stdin:
             raise UsageError("A batch takes its prompts from its file. Give the text as --template.")
         order = batch.order(conversation.agent, options, images, worktree)
         run_batch(common, batch, order, background=background, json=format.json, quiet=format.quiet)
-    text = read_prompt(prompt)
+    text = with_stdin(prompt) if stdin else read_prompt(prompt)
 
     async def submit(runtime: "Runtime") -> Task:
         session_id = await conversation.session_id(runtime)
@@ -82,6 +83,7 @@ def task(
         turn = await runtime.pool.one_turn(in_session, session_id, conversation.agent, "task", place)
         return await turn.result()
 
-    if background:
-        queue_task(common, format, submit)
-    run_task(common, format, start)
+    with minding_stdin():
+        if background:
+            queue_task(common, format, submit)
+        run_task(common, format, start)
