@@ -16,6 +16,7 @@ from veil.core.messages import (
 from veil.core.tools import ToolSpec, Verdict
 from veil.core.transcript import quote
 from veil.core.usage import Usage
+from veil.process.children import Children
 from veil.settings.providers import PluginProvider
 from veil_engines.child import Watchdog
 from veil_engines.cli.preset import Launch, Reading
@@ -26,6 +27,7 @@ __all__ = [
     "Bound",
     "Brief",
     "Capabilities",
+    "Children",
     "Engine",
     "EngineError",
     "Finding",

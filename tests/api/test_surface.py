@@ -10,7 +10,7 @@ from veil.api.options import Options
 from veil.cli.main import COMMANDS
 from veil.server.routes import batches, messages, sessions, setup, tasks
 
-MADE_BY_VEIL = "Runtime", "Session", "Stream", "Site"
+MADE_BY_VEIL = "Runtime", "Session", "Stream", "Site", "Children"
 
 
 def public(names):

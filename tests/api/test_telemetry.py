@@ -1,3 +1,6 @@
+import json
+import signal
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -5,6 +8,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.runtime.steps import run
+from tests.support import VEIL, wait_for
 from veil.testing import Call, Fail
 
 
@@ -62,3 +66,13 @@ async def test_the_standard_variables_alone_switch_nothing_on(chain, collector, 
         chain(["Hi."], telemetry={"enabled": enabled})
         await run()
         assert bool(collector.spans) == bool(enabled)
+
+
+def test_ctrl_c_still_exports_the_spans(chain, collector, project):
+    chain([Call("bash", command="touch began; sleep 100")], telemetry={"endpoint": collector.url})
+    with subprocess.Popen([*VEIL, "task", "Go", "--stream-json"], stdout=subprocess.PIPE) as process:
+        wait_for((project / "began").exists)
+        process.send_signal(signal.SIGINT)
+        last = json.loads(process.communicate()[0].splitlines()[-1])
+    assert (last["type"], last["task"]["status"]) == ("turn_ended", "interrupted")
+    assert {"invoke_agent default", "attempt a", "execute_tool bash"} <= {s.name for s in collector.spans}

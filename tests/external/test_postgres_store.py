@@ -7,7 +7,7 @@ from alembic.migration import MigrationContext
 
 from tests.external.postgres import PASSWORD, cluster, database_url  # noqa: F401
 from tests.queue import test_background, test_batches
-from tests.store import test_store
+from tests.store import test_store, test_upgrade
 from tests.support import configure
 from veil.app import open_runtime
 from veil.core.errors import StoreError
@@ -21,6 +21,9 @@ def on_postgresql(database_url, monkeypatch):  # noqa: F811
 
 
 test_first_moment = test_store.test_processes_can_share_a_database_from_its_first_moment
+old_database = test_upgrade.old_database
+test_upgrade_together = test_upgrade.test_processes_that_start_together_upgrade_it_once
+test_upgrade_killed = test_upgrade.test_a_kill_in_the_middle_loses_nothing
 test_fence = test_store.test_a_write_without_the_lease_is_refused
 test_batch_reruns = test_batches.test_only_what_is_new_or_asked_for_is_paid_for_again
 test_batch_budget = test_batches.test_a_budget_covers_the_batch_and_raising_it_goes_on

@@ -184,3 +184,40 @@ async def test_veil_is_a_client_of_veil(project, tmp_path):
         async with open_runtime(settings_file=settings) as runtime, runtime.session() as session:
             assert (await session.run("Delegate")).output == "Inner answer."
     assert (project / "inner.txt").exists()
+
+
+BUGGY = """
+from veil.plugin import Capabilities, Said, Text
+
+class Engine:
+    capabilities, prompt = Capabilities(), ""
+
+    def __init__(self, settings, site): ...
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        if self.prompt == "exit":
+            raise RuntimeError("on the way out")
+
+    async def run(self, turn):
+        self.prompt = turn.history()[-1].text
+        await turn.emit(Said((Text({"exit": "Left.", "fine": "Fine."}[self.prompt]),)))
+        return "done"
+"""
+
+
+async def test_a_bug_in_a_plugin_fails_its_own_task_and_no_other(connect, tmp_path, monkeypatch):
+    site = tmp_path / "site"
+    (site / "buggy-1.dist-info").mkdir(parents=True)
+    (site / "buggy-1.dist-info" / "METADATA").write_text("Name: buggy\nVersion: 1\n")
+    (site / "buggy-1.dist-info" / "entry_points.txt").write_text("[veil.engines]\nbuggy = buggy:Engine\n")
+    (site / "buggy.py").write_text(BUGGY)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    configure(providers={"p": {"type": "buggy"}})
+    async with connect() as call:
+        for prompt, error in ("run", "KeyError('run')"), ("exit", "on the way out"):
+            task = (await call.client.call_tool("start_task", {"prompt": prompt})).structured_content
+            assert task["status"] == "failed" and error in task["error"]["message"]
+        assert (await call("start_task", prompt="fine"))["output"] == "Fine."

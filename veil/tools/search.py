@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 import anyio
+from anyio.to_thread import run_sync
 from pydantic import Field
 
 from veil.core.errors import ToolError
@@ -82,7 +83,7 @@ async def glob(arguments: Glob, context: ToolContext) -> str:
     """
     with explained(arguments.path, context):
         start = _start(arguments.path, context)
-        matches = _matcher(arguments.pattern, start)
+        matches = await run_sync(_matcher, arguments.pattern, start)
         listed = await ripgrep(["--files", *_walk(start, arguments.include_ignored)], context)
     names = filter(matches, os.fsdecode(listed.output).split("\0")[:-1])
     found = await anyio.to_thread.run_sync(_visible, names, context)
@@ -126,7 +127,7 @@ def _spanning(arguments: Grep) -> list[str]:
 async def _count(query: list[str], arguments: Grep, context: ToolContext) -> tuple[dict[str, int], list[str]]:
     """The matching lines of each file that has any, and the large files that were searched."""
     start = _start(arguments.path, context)
-    matches = _matcher(arguments.glob or "*", start)
+    matches = await run_sync(_matcher, arguments.glob or "*", start)
     counted, large = b"", [str(start)]
     if start.is_dir() or start.stat().st_size <= LARGE_BYTES:
         options = [*query, *_spanning(arguments), "--count", *LEAVE_LARGE]
