@@ -1,11 +1,14 @@
-"""Writing a user's set-up for Claude Code and Codex."""
+"""Writing a user's set-up for Claude Code and Codex, and running the bare programs on it."""
 
 import json
+import os
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 from veil.gate.policy import Policy
+from veil.settings import programs
 from veil.settings.loading import load
 from veil.tools.builtin import TOOLS
 from veil.tools.processes import Processes
@@ -62,6 +65,23 @@ def plugin(files):
         f"{PLUGIN}/.claude-plugin/plugin.json": manifest,
         **{f"{PLUGIN}/{name}": content for name, content in files.items()},
     }
+
+
+def bare(*command, **env):
+    done = subprocess.run(
+        command, env=os.environ | env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def bare_claude(model, prompt):
+    bare(
+        *(programs.claude(), "-p", prompt),
+        ANTHROPIC_BASE_URL=model.url,
+        ANTHROPIC_API_KEY="dummy",
+        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+        ENABLE_TOOL_SEARCH="false",
+    )
 
 
 def judge(tool, /, *, mode=None, agent=None, trust=False, attended=True, **arguments):

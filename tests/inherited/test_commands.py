@@ -22,7 +22,12 @@ def pieces(prompt):
     ("name", "text", "prompt", "expected"),
     [
         (".claude/commands/fix.md", "Fix $ARGUMENTS now", "/fix 42\n'a b'", "Fix 42\n'a b' now"),
-        (".claude/commands/fix.md", "$1, $0, $ARGUMENTS[1], $5, \\$0", "/fix a 'b c'", "b c, a, b c, $5, $0"),
+        (
+            ".claude/commands/fix.md",
+            "$1, $0, $ARGUMENTS[1], $5, \\$0",
+            "/fix a 'b c'",
+            "b c, a, b c, $5, \\$0",
+        ),
         (".claude/commands/fix.md", "Fix it", "/fix what's new", "Fix it\n\nARGUMENTS: what's new"),
         (".claude/commands/fix.md", "$0", "/fix '$ARGUMENTS'", "$ARGUMENTS"),
         (".claude/commands/fix.md", document("$b $a", arguments="[a, b]"), "/fix 1 2", "2 1"),

@@ -1,6 +1,7 @@
 """Instructions, agents and servers from the CLIs' files, and doctor's account of them."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -156,6 +157,12 @@ def test_servers_and_their_keys(project, monkeypatch):
     assert not any(text in repr(config) for text in ("ACCOUNT", "dummy-of"))
 
 
+def test_servers_under_another_key_are_named_not_dropped():
+    plant({".mcp.json": {"servers": {"a": server("a")}}})
+    (finding,) = inventory.findings(load(Path(), trust=True))
+    assert finding.text.startswith(".mcp.json: mcpServers: the file has no such key")
+
+
 def test_doctor_lists_what_was_taken_and_what_was_left_out(cli, model):  # noqa: F811
     settings = {"permissions": {"deny": ["Read(.env)"], "allow": ["Bash(make)"]}, "env": {"A": KEY}}
     plant(
@@ -218,7 +225,7 @@ def test_no_value_in_their_files_stops_a_run(value):
         plant(
             {f".claude/{name}.md": f"---\n{front}---\nHi." for name in ("agents/b", "rules/c", "commands/d")}
         )
-        config = load(Path(), trust=True, attended=True)
+        config = replace(load(Path(), trust=True), attended=True)
         assert "runs in Veil" in prompt.assemble(config, config.agent())
         assert list(inventory.findings(config))
         for name in config.agent_names():

@@ -1,18 +1,16 @@
 """A marker in each kind of file: what the bare CLIs send of them, Veil sends on every engine, once."""
 
 import json
-import os
 import re
 import subprocess
 from collections import Counter
 
 import pytest
 
-from tests.inherited.planting import document, hook, plant, plugin, server
+from tests.inherited.planting import bare, bare_claude, document, hook, plant, plugin, server
 from tests.support import configure
 from veil.app import open_runtime
 from veil.core.tasks import TurnOptions
-from veil.settings import programs
 from veil.testing import ENGINES, Call, ScriptedModel, script
 from veil_engines.codex import binary
 
@@ -100,22 +98,9 @@ def marks(seen):
     return Counter(re.findall(r"MARK-([a-z-]+)\.", json.dumps(seen.body)))
 
 
-def bare(*command, **env):
-    done = subprocess.run(
-        command, env=os.environ | env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
 def test_what_claude_code_sends(project):
     with ScriptedModel(script(Call("read_file", path=str(project / "src/app.py")), "Done.")) as model:
-        bare(
-            *(programs.claude(), "-p", "Go."),
-            ANTHROPIC_BASE_URL=model.url,
-            ANTHROPIC_API_KEY="dummy",
-            CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
-            ENABLE_TOOL_SEARCH="false",
-        )
+        bare_claude(model, "Go.")
     assert marks(model.requests[-1]).keys() == CLAUDE
 
 

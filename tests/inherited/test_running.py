@@ -1,5 +1,10 @@
 """`/name` in a turn and in each front end, who gets inherited rights, and the warnings of a run."""
 
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import anyio
 import pytest
 
@@ -14,7 +19,7 @@ from veil.core.asking import Decision
 from veil.core.errors import UsageError
 from veil.core.messages import Notice
 from veil.runtime.askers import Postponing
-from veil.testing import ENGINES, Call
+from veil.testing import ENGINES, Call, script
 
 USER = "~/.claude/settings.json"
 FIX = "~/.claude/commands/git/fix.md"
@@ -138,6 +143,21 @@ def test_veil_task_gains_no_rights_and_warns_even_when_quiet(chain, project):
     assert [done.stderr.count(text) for text in ("sandbox is not enforced", "rule is not enforced")] == [1, 1]
 
 
+def test_the_clis_logins_are_never_opened(chain):
+    plant({"~/.claude/.credentials.json": "LOGIN", "~/.codex/auth.json": "LOGIN", USER: {}})
+    plant({"~/.claude/CLAUDE.md": "@.credentials.json", FIX: "@~/.codex/auth.json !`cat ~/.codex/auth.json`"})
+    (model,) = chain(["Done."])
+    watched = (
+        "import runpy, sys\n"
+        "sys.addaudithook(lambda event, given: event == 'open' and print(given[0], file=sys.__stderr__))\n"
+        "runpy.run_module('veil', run_name='__main__')"
+    )
+    done = subprocess.run([sys.executable, "-c", watched, "task", "/fix"], capture_output=True, text=True)
+    opened = {Path(line).name for line in done.stderr.splitlines() if line.endswith(".json")}
+    assert "settings.json" in opened and not opened & {".credentials.json", "auth.json"}
+    assert done.stdout == "Done.\n" and "LOGIN" not in model.requests[0]
+
+
 async def test_an_ungated_engine_still_runs_with_a_warning(acme):  # noqa: F811
     plant({USER: {"permissions": {"deny": ["Bash(rm *)"]}}})
     acme.declare("Done.")
@@ -178,8 +198,8 @@ async def test_in_an_editor(chain, open_editor, project):  # noqa: F811
 async def test_on_the_server_the_page_has_the_rights_and_a_script_is_asked(chain, project):
     fix()
     plant({USER: UNENFORCED})
-    chain(lambda seen: "Done.", mode="default")
-    async with served() as api:
+    (model,) = chain(lambda seen: "Done.", mode="default")
+    async with served(queue=True) as api:
         events = []
         api.runtime.events.subscribe(lambda published: events.append(published.event))
         session = await api.new_session()
@@ -192,5 +212,31 @@ async def test_on_the_server_the_page_has_the_rights_and_a_script_is_asked(chain
         assert len((await api.ended(task))["denied"]) == 1
         api.headers["veil-attended"] = "true"
         await api.say(session, "/fix b")
+        queued = await api.ended(await api.ok("POST", "/tasks", {"prompt": "/fix c"}))
+    assert queued["status"] == "completed" and "Fix c: [`touch c" in model.requests[-1]
     assert [path.name for path in project.iterdir()] == ["b"]
     assert sum(isinstance(event, Notice) and "not enforced" in event.text for event in events) == 2
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+async def test_an_agent_with_its_tools_and_instructions_that_follow_any_call(engine, chain):
+    folders = "ran", "wrote", "edited", "searched", "failed"
+    plant({f"{name}/CLAUDE.md": f"RULE-{name}" for name in folders} | {"edited/a": "old\n", "ran/a": ""})
+    plant({".claude/agents/critic.md": document(name="critic", tools="Read, Grep, Glob")})
+    calls = [
+        Call("bash", command="cat ran/a"),
+        Call("write_file", path="wrote/a", content="x\n"),
+        Call("read_file", path="failed/absent"),
+        Call("grep", pattern="nothing", path="searched"),
+        Call("edit_file", path="edited/a", old_string="old", new_string="new"),
+    ]
+    (model,) = chain([*calls, "Done."], engines=[engine])
+    async with open_runtime() as runtime:
+        async with runtime.session() as session:
+            await session.run("Go.")
+        sent = json.dumps(model.requests[-1].body)
+        model.reply = script("Done.")
+        async with runtime.session(agent="critic") as session:
+            await session.run("Go.")
+    assert {name: sent.count(f"RULE-{name}") for name in folders} == dict.fromkeys(folders, 1)
+    assert sorted(model.requests[-1].tools) == ["glob", "grep", "read_file"]

@@ -13,7 +13,8 @@ from veil.settings.skills import Skill, discover
 
 _INVOCATION = re.compile(r"/(\S{1,200})(?:\s+(.*))?", re.DOTALL)
 _SHELL = re.compile(r"^```![ \t]*\n(?P<block>(?s:.*?))\n```|(?<!\S)!`(?P<line>[^`\n]+)`", re.MULTILINE)
-_PLACEHOLDER = re.compile(r"\\?\$(\$|\{\w+\}|ARGUMENTS\[\d{1,3}\]|\w+)")
+_PLACEHOLDER = re.compile(r"\\[\\$]|\$(\$|\{\w+\}|ARGUMENTS(?:\[\d{1,3}\])?|\d+\.\d|\w+)")
+"""What a backslash escapes, and an amount such as `$1.50`, match too, so that they stay as they are."""
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*+"|(?P<open>['"])""", re.DOTALL)
 
 
@@ -62,8 +63,6 @@ def expand(skill: Skill, arguments: str, project: Path, session_id: str) -> list
                 return "$"
             if found[1] not in values:
                 return found[0]
-            if found[0][0] == "\\":
-                return found[0][1:]
             used = used or found[1] in given
             return quote(found[1], values[found[1]], text[: found.start()])
 

@@ -165,7 +165,10 @@ def _all_servers(places: Places, setup: Setup, refused: set[str]) -> None:
         shared = Intake(setup, "claude", folder / ".mcp.json", setup.trusted)
         shared.variables = {"CLAUDE_PROJECT_DIR": str(places.project)}
         with shared.part("mcpServers"):
-            entries = table(shared.read(read_foreign_object, guards=False).get("mcpServers"))
+            data = shared.read(read_foreign_object, guards=False)
+            if data and "mcpServers" not in data:
+                raise ValueError("the file has no such key, and its servers must stand under it")
+            entries = table(data.get("mcpServers"))
             servers(shared, {name: entry for name, entry in entries.items() if name not in refused})
         shared.close()
     servers(user, local.get("mcpServers"))
