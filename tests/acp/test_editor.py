@@ -247,3 +247,12 @@ async def test_a_turn_goes_from_claude_to_codex(chain, open_editor, project):
         started = psutil.Process(editor.process.pid).children(recursive=True)
     assert (project / "a.txt").read_text() == "three\n" and len(codex.requests[0].results) == 2
     await until(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in started))
+
+
+async def test_a_cost_that_is_an_estimate_is_marked(chain, open_editor, project):
+    chain(["Hi."], engines=["codex-cli"], a={"model": "gpt-9-sol"})
+    async with open_editor() as editor:
+        opened = await editor.agent.new_session(cwd=str(project), mcp_servers=[])
+        await editor.say(opened.session_id, "Hello")
+        cost = editor.of("usage_update")[-1].cost
+    assert cost.amount > 0 and cost.field_meta == {"estimated": True}

@@ -49,7 +49,8 @@ def attribute(span, key):
 
 
 @pytest.mark.parametrize("content", [False, True])
-async def test_a_failover_is_one_trace(chain, collector, content):
+async def test_a_failover_is_one_trace(chain, collector, content, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:1")  # a local address goes without
     telemetry = {"endpoint": collector.url, "capture_content": content}
     chain([Call("bash", command="echo plum"), Fail(402, message="plum")], ["A plum."], telemetry=telemetry)
     await run("Say plum")
@@ -57,6 +58,8 @@ async def test_a_failover_is_one_trace(chain, collector, content):
     attempts = [("attempt a", "quota", [step, ("execute_tool bash", None, [])]), ("attempt b", None, [step])]
     assert outline(collector.spans) == [("invoke_agent default", None, attempts)]
     assert sum(attribute(span, "gen_ai.usage.output_tokens") or 0 for span in collector.spans) == 20
+    names = [(attribute(s, "gen_ai.provider.name"), attribute(s, "veil.provider")) for s in collector.spans]
+    assert {pair for pair in names if pair[1]} == {("openai", "a"), ("openai", "b")}
     assert str(collector.spans).count("plum") == (4 if content else 0)
 
 

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from tests.claude.support import Recorder
+from veil.core.errors import EngineError
 from veil.core.events import QuotaReported
 from veil.core.tasks import TurnOptions
 from veil.testing import Call, End, Fail, Say, Seen, anthropic_messages, script
@@ -173,14 +174,14 @@ async def test_the_plan_is_reported_and_paid_extra_usage_hands_over(chat, model,
 
 
 @pytest.mark.parametrize(("allowed", "status"), [(True, "limit"), (False, "quota")])
-async def test_after_an_answer_on_extra_usage_the_next_turn_spends_nothing_unasked(
+async def test_after_an_answer_on_extra_usage_the_next_session_spends_nothing_unasked(
     chat, model, login, allowed, status
 ):
     model.reply = script(["One.", End(plan=Plan(100, extra_usage=True), input_tokens=100_000)])
-    async with chat(
-        claude=login | {"extra_usage": allowed}, budget={"daily_usd": 0.1 if allowed else 9}
-    ) as session:
+    settings = {"claude": login | {"extra_usage": allowed}, "budget": {"daily_usd": 0.1 if allowed else 9}}
+    async with chat(**settings) as session:
         assert (await session.run("1")).output == "One."
+    async with chat(**settings) as session:
         task = await session.run("2")
     assert (task.status if allowed else task.attempts[0].error.kind) == status
     assert len(model.requests) == 1
@@ -197,3 +198,25 @@ async def test_allowed_extra_usage_goes_on_until_it_is_spent(chat, model, login)
     async with chat(claude=login | {"extra_usage": True}, fallback=["other"]) as session:
         task = await session.run("Go")
     assert (task.output, task.steps, task.attempts[0].error.kind) == ("Taken over.", 3, "quota")
+
+
+async def test_a_side_question_finds_the_plan_spent_and_allowing_extra_usage_ends_the_cooldown(
+    chat, model, login
+):
+    model.reply = script(["Aside.", End(plan=Plan(100, extra_usage=True))], "Other.", "Paid for.")
+    async with chat(claude=login, fallback=["other"]) as session:
+        assert await session.aside("Well?") == "Aside."
+        with pytest.raises(EngineError, match="extra_usage"):
+            await session.aside("And now?")
+        assert (await session.run("1")).provider == "other"
+    async with chat(claude=login | {"extra_usage": True}, fallback=["other"]) as session:
+        assert (await session.run("2")).provider == "claude"
+
+
+async def test_a_console_login_pays_against_the_daily_cap(chat, model, home):
+    (home / ".claude.json").write_text('{"primaryApiKey": "dummy-console"}')
+    claude = {"api_key": None, "env": {"HTTPS_PROXY": model.url}}
+    model.reply = script([COUNTER, DEAR])
+    async with chat(claude=claude, budget={"daily_usd": 0.1}) as session:
+        assert (await session.run("Go")).status == "limit"
+    assert credentials(model) == ["dummy-console"]

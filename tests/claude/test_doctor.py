@@ -45,7 +45,7 @@ async def test_an_old_binary_is_named_with_its_complaint(check, tmp_path):
     old.write_text('#!/bin/sh\necho "1.0.3 (Claude Code)"; echo "unknown option" >&2; exit 1\n')
     old.chmod(0o755)
     _, version, login = await check(path=str(old))
-    assert version.startswith("version warning: 1.0.3 is outside the tested range")
+    assert version == "version ok: 1.0.3"
     assert login == "login error: Claude Code exited with status 1 before it had finished. unknown option"
 
 

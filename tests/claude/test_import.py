@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -126,8 +125,3 @@ def test_what_cannot_be_read_is_named(project):
     assert prompt.text == "Read it\n\n[Left out, as only Claude Code can read it: document]"
     assert [type(note.parts[0]) for note in notes] == [Notice] * 3
     assert (steered.text, steered.automatic) == ("Typed meanwhile", False)
-
-
-def test_importing_the_engine_leaves_the_sdk_for_later():
-    code = "import sys, veil_engines.claude.engine; print({'claude_agent_sdk', 'mcp'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -12,7 +12,7 @@ from veil.core.errors import EngineError
 from veil.core.events import Said
 from veil.core.messages import Notice, Reasoning, Text, ToolCall, ToolResult
 from veil.core.usage import Quota, Usage
-from veil_engines.claude.reader import FrameReader, ModelStep, PlanStatus, SelfCompaction, TurnResult
+from veil_engines.claude.reader import FrameReader, ModelStep, SelfCompaction, TurnResult
 from veil_engines.claude.toolset import Toolset
 
 
@@ -32,6 +32,10 @@ FAILED = RESULT | {"is_error": True, "result": "No.", "errors": ["No."]}
 RUN = [
     {"type": "system", "subtype": "init"},
     {"type": "system", "subtype": "compact_boundary", "compact_metadata": {"pre_tokens": 9000}},
+    {
+        "type": "user",
+        "message": {"content": "So.\nSummary:\nGist.\nContinue the conversation from here."},
+    },
     {
         "type": "rate_limit_event",
         "rate_limit_info": {"status": "allowed_warning", "rateLimitType": "five_hour", "utilization": 0.9},
@@ -81,10 +85,10 @@ def read(frames, resumed=False):
 
 
 def test_a_whole_run_is_read_in_veils_terms():
-    compaction, quota, plan, limit, _, _, step, early, ended = read(RUN[:-3])
-    assert compaction == Notice("compaction", "Claude Code compacted the conversation at 9,000 tokens.")
+    compaction, quota, limit, _, _, step, early, ended = read(RUN[:-3])
+    assert (compaction.tokens, compaction.summary) == (9000, "Gist.")
     assert limit == Notice("rate_limit", "Claude's five-hour limit is 90% used.")
-    assert (quota.quota, plan) == ((Quota("five_hour", 90),), PlanStatus(None))
+    assert (quota.quota, quota.paid_until) == ((Quota("five_hour", 90),), None)
     assert step.said.parts == (
         Reasoning("Hm."),
         Text("Hi."),
@@ -158,13 +162,13 @@ def test_damaged_frames_give_well_formed_events_or_a_classified_error(random, ju
                 assert 0 <= event.usage.cached_tokens <= event.usage.input_tokens
             elif isinstance(event, TurnResult):
                 assert event.cost_usd is None or event.cost_usd >= 0
-            elif not isinstance(event, PlanStatus | SelfCompaction):
+            elif not isinstance(event, SelfCompaction):
                 assert loads(type(event), dumps(event)) == event
 
 
-@given(st.sets(st.integers(4, 12)))
+@given(st.sets(st.integers(5, 13)))
 def test_no_call_of_a_reply_that_broke_off_is_passed_on(lost):
-    frames = [frame for index, frame in enumerate(RUN[:-3]) if index not in lost | {13}]
+    frames = [frame for index, frame in enumerate(RUN[:-3]) if index not in lost | {14}]
     with pytest.raises(EngineError, match="broke off"):
         for event in read(frames):
             assert not isinstance(event, ModelStep | ToolResult | TurnResult)

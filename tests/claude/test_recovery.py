@@ -1,12 +1,16 @@
 """Checkpoints within a turn, and requests that the API refuses."""
 
+import json
+
 import pytest
 
 from tests.claude.support import PIXEL, Recorder, running
 from tests.claude.test_turns import assert_each_extends_the_last
 from tests.support import wait_for
 from veil.core.events import Compacted
+from veil.core.tasks import TurnOptions
 from veil.testing import Call, End, Fail, ScriptedModel, Think, script
+from veil.testing.vendors import count_tokens
 
 
 @pytest.fixture
@@ -47,6 +51,7 @@ async def test_a_compaction_survives_a_fault_in_the_very_next_request(
     assert retried.items == failed.items and "Counted to two." in retried and "step 1" not in retried
     (compacted,) = recorder.of(Compacted)
     assert compacted.summary.startswith("Counted to two.\n") and "echo step 3" in compacted.summary
+    assert "kept verbatim" not in compacted.summary
 
 
 async def test_a_retry_sends_the_request_that_failed(chat, model, project):
@@ -87,3 +92,34 @@ async def test_reasoning_that_is_refused_after_a_change_is_left_out(chat, model,
     assert model.requests[2].texts("reasoning") == ["Hm.", "So."]
     last = model.requests[-1]
     assert [item.kind for item in last.items] == ["user", "call", "result", "assistant", "user"]
+
+
+async def test_a_summary_for_which_claude_dropped_messages_is_not_kept(chat, model):
+    """One step is larger than the window, so no summary of Claude's own can cover it."""
+
+    def reply(seen):
+        if seen.engine == "openai":
+            calls = [Call("bash", command=f"echo mark-{n}; seq 100000 103900") for n in range(8)]
+            return "One." if seen.results else calls
+        if (size := count_tokens(seen)) > 50_000:
+            return Fail(400, message=f"prompt is too long: {size} tokens > 50000 maximum")
+        return "<summary>Of a part.</summary>" if "<summary>" in seen.prompt else "Two."
+
+    model.reply = reply
+    async with chat() as session:
+        await session.run("1", TurnOptions(provider="other"))
+        assert (await session.run("2", TurnOptions(provider="claude"))).output == "Two."
+        assert "Of a part." not in str(session.messages)
+    assert any("truncated for compaction" in seen for seen in model.requests)
+    assert "Of a part." not in model.requests[-1]
+    assert all(f"echo mark-{n}" in json.dumps(model.requests[-1].body) for n in range(8))
+
+
+@pytest.mark.parametrize("name", [None, "haiku", "claude-opus-4-6", "claude-opus-4-7"])
+async def test_the_window_is_known_before_the_cli_reports_it(chat, model, name):
+    model.reply, events = script("Hi."), []
+    async with chat(claude={"model": name}) as session:
+        session.subscribe(events.append)
+        await session.run("Go")
+    (started,) = (event for event in events if event.type == "attempt_started")
+    assert started.context_window == [event for event in events if event.type == "used"][-1].context_window

@@ -1,6 +1,8 @@
 """What reaches the model, what stays warm, and what a turn is charged."""
 
 import json
+import subprocess
+import sys
 from itertools import pairwise
 
 import pytest
@@ -167,3 +169,24 @@ async def test_claudes_own_compaction_is_reported_and_outlives_a_restart(chat, m
     async with chat(session.id) as session:
         await session.run("again")
     assert "They said things." in model.requests[-1] and "forgotten" not in model.requests[-1]
+
+
+def test_the_sdk_is_imported_off_the_event_loop(chain):
+    chain([Call("bash", command="true"), "Done."], engines=["claude-cli"])
+    code = """
+import sys, threading, anyio
+from veil.app import open_runtime
+
+def note(event, arguments):
+    if event == "import" and arguments[0].partition(".")[0] in ("claude_agent_sdk", "mcp", "openai"):
+        threads.add(threading.current_thread() is threading.main_thread())
+
+async def main():
+    async with open_runtime() as runtime, runtime.session() as session:
+        print((await session.run("Go")).output, threads)
+
+threads = set()
+sys.addaudithook(note)
+anyio.run(main)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "Done. {False}\n"

@@ -68,7 +68,7 @@ async def test_a_summary_for_which_codex_dropped_items_is_not_kept(model, chat, 
             return [step("one"), FULL]
         if seen.body["prompt_cache_key"] == model.requests[0].body["prompt_cache_key"]:
             return Fail.overflow() if len(model.requests) == 2 else "A summary of a part"
-        return "Done." if seen.tools else "Veil's summary of all"
+        return "Done."
 
     model.reply = reply
     async with chat() as session:

@@ -150,6 +150,8 @@ async def test_credits_pay_only_with_extra_usage_and_are_then_metered(model, cha
     else:
         assert (task.attempts[0].error.kind, len(model.requests)) == ("quota", 2)
         assert "extra_usage" in task.attempts[0].error.message
+        async with chat(provider={"api_key": None}) as session:
+            assert ((await session.run("More")).error.kind, len(model.requests)) == ("quota", 2)
 
 
 async def test_chatgpt_serves_its_models_and_a_model_that_it_lacks_is_named(chatgpt):

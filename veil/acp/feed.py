@@ -180,7 +180,8 @@ class Feed:
             self._context = used.usage.input_tokens + used.usage.output_tokens
         if used.context_window:
             dollars = self._spent.cost_usd
-            cost = None if dollars is None else schema.Cost(amount=dollars, currency="USD")
+            mark = {"estimated": True} if self._spent.estimated else None
+            cost = None if dollars is None else schema.Cost(amount=dollars, currency="USD", field_meta=mark)
             self.post(schema.UsageUpdate(used=self._context, size=used.context_window, cost=cost))
 
 

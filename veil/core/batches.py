@@ -54,6 +54,8 @@ class Batch:
     steps: int
     tokens: int
     cost_usd: float | None
+    estimated: bool = False
+    """Some of the cost is by the price of a similar model."""
     providers: tuple[str, ...]
     """Those that the running items are on."""
     created_at: float

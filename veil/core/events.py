@@ -68,6 +68,8 @@ class QuotaReported:
     quota: tuple[Quota, ...]
     provider: str = ""
     type: Literal["quota_reported"] = "quota_reported"
+    paid_until: float | None = None
+    """The plan is used up, and until then this model's requests are paid with extra usage or credits."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+UNKNOWN_RESET_SECONDS = 3600
+"""How long a report on a plan holds if it names no reset."""
+
 
 @dataclass(frozen=True, slots=True)
 class Usage:

@@ -1,8 +1,9 @@
 """What the sessions of one process share: the database, leases, events, child processes and engines."""
 
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import anyio
@@ -10,11 +11,14 @@ from anyio.abc import TaskGroup
 
 from veil.core.engine import Binding, Engine, EngineFactory, Site
 from veil.core.errors import EngineError
+from veil.core.events import QuotaReported
 from veil.core.holding import Release, hold
 from veil.process.children import Children
 from veil.runtime.events import EventFeed
 from veil.runtime.leases import Leases
 from veil.runtime.routing import Route
+from veil.settings.providers import VendorCliProvider
+from veil.store import quotas
 from veil.store.database import Database
 from veil.store.leases import Holder
 
@@ -42,6 +46,26 @@ class Host:
         if (kind := route.settings.type) not in self._factories:
             self._factories[kind] = await anyio.to_thread.run_sync(self._engine_for, kind)
         return self._factories[kind](route.settings, Site(route.provider, cwd, self.children))
+
+    async def note_quota(self, route: Route, report: QuotaReported) -> QuotaReported:
+        """Store what an engine has said of its plan. Returns that with its provider and its time."""
+        quota = tuple(replace(window, reported_at=time.time()) for window in report.quota)
+        await self.database.quick(quotas.report, route.account, route.provider, quota)
+        await self.database.quick(quotas.note_paid, route.key, route.provider, report.paid_until)
+        return replace(report, quota=quota, provider=route.provider)
+
+    async def on_extra_usage(self, route: Route) -> bool:
+        """Whether its next request is paid, since its plan is used up. Raises `quota` unless that is allowed.
+
+        A vendor goes on to extra usage unasked and says so only afterwards, so the last report decides.
+        """
+        if not isinstance(route.settings, VendorCliProvider):
+            return False
+        until = await self.database.quick(quotas.paid_until, route.key)
+        if until and not route.settings.extra_usage:
+            text = 'Its plan is used up. To go on and pay for that, give the provider "extra_usage": true.'
+            raise EngineError("quota", text, retry_at=until)
+        return until is not None
 
     def slot(self, route: Route) -> "Slot":
         if (size := route.settings.max_concurrency) is None:

@@ -34,7 +34,8 @@ class Route:
     @property
     def key(self) -> str:
         """Names its cooldown. Another key or address is another account, which has not failed yet."""
-        return self._digest(self.model)
+        paying = getattr(self.settings, "extra_usage", False)  # allowing it ends a spent plan's cooldown
+        return self._digest(self.model) + ("+" if paying else "")
 
     @property
     def account(self) -> str:

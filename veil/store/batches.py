@@ -218,6 +218,7 @@ def _build(connection: Connection, row: Row[*tuple[Any, ...]], alive: Collection
         steps=drawn.steps,
         tokens=drawn.tokens,
         cost_usd=drawn.cost_usd or None,
+        estimated=drawn.estimated,
         providers=tuple(sorted({i.provider for i in claimed if i.provider and i.holder in alive})),
         created_at=row.created_at,
         paused=paused,

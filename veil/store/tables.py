@@ -170,6 +170,7 @@ allowances = Table(  # what has been drawn on each
     Column("steps", Integer, nullable=False),
     Column("tokens", BigInteger, nullable=False),
     Column("cost_usd", Double, nullable=False),
+    Column("estimates", Integer, nullable=False, server_default="0"),
 )
 
 cooldowns = Table(
@@ -192,6 +193,14 @@ quotas = Table(
     Column("used_percent", Double, nullable=False),
     Column("resets_at", Double),
     Column("reported_at", Double, nullable=False),
+)
+
+extra_usage = Table(  # the models whose requests are paid, since their plan is used up
+    "extra_usage",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("provider", Text, nullable=False),
+    Column("until", Double, nullable=False),
 )
 
 windows = Table(  # the context windows that providers have shown

@@ -14,6 +14,7 @@ from veil.store.sql import storable, upsert
 from veil.store.tables import allowances, usage
 
 _COUNTS = "steps", "input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "estimates"
+_DRAWS = "steps", "tokens", "cost_usd", "estimates"
 _SUMS = [func.sum(usage.c[name]).label(name) for name in (*_COUNTS, "cost_usd")]
 _DRAWN = select(allowances).where(allowances.c.id.in_(bindparam("ids", expanding=True)))
 
@@ -31,6 +32,7 @@ class Drawn:
     steps: int = 0
     tokens: int = 0
     cost_usd: float = 0
+    estimated: bool = False
 
 
 @cache
@@ -45,7 +47,7 @@ def _additions(insert: Any) -> tuple[Executable, Executable]:
         ),
         draw.on_conflict_do_update(
             index_elements=["id"],
-            set_={name: allowances.c[name] + draw.excluded[name] for name in ("steps", "tokens", "cost_usd")},
+            set_={name: allowances.c[name] + draw.excluded[name] for name in _DRAWS},
         ),
     )
 
@@ -70,16 +72,15 @@ def add(connection: Connection, payer: Payer, provider: str, used: Used) -> None
         "cost_usd": spent.cost_usd,
     }
     connection.execute(spend, row)
-    tokens = spent.input_tokens + spent.output_tokens
+    amounts = used.steps, spent.input_tokens + spent.output_tokens, spent.cost_usd or 0, int(spent.estimated)
     for id in sorted(payer.allowances):  # in one order, so that two writers cannot deadlock
-        connection.execute(
-            draw, {"id": id, "steps": used.steps, "tokens": tokens, "cost_usd": spent.cost_usd or 0}
-        )
+        connection.execute(draw, {"id": id, **dict(zip(_DRAWS, amounts, strict=True))})
 
 
 def drawn(connection: Connection, ids: Collection[str]) -> dict[str, Drawn]:
     rows = connection.execute(_DRAWN, {"ids": list(ids)})
-    return dict.fromkeys(ids, Drawn()) | {row.id: Drawn(row.steps, row.tokens, row.cost_usd) for row in rows}
+    found = {row.id: Drawn(row.steps, row.tokens, row.cost_usd, row.estimates > 0) for row in rows}
+    return dict.fromkeys(ids, Drawn()) | found
 
 
 def renew(connection: Connection, allowance_id: str) -> None:

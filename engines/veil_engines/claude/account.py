@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from veil.core.errors import EngineError, SettingsError
+from veil.core.errors import SettingsError
 from veil.core.messages import JsonObject
 from veil.settings.files import read_foreign_object
 from veil.settings.places import absolute
@@ -96,13 +96,9 @@ class Billing:
     """What an engine has learned of who pays. It outlives a process."""
 
     by_token: bool
-    spent: EngineError | None = None
-    """The plan's limit, while paid extra usage stands in for the plan."""
-
-    @property
-    def on_extra_usage(self) -> bool:
-        return self.spent is not None and time.time() < (self.spent.retry_at or float("inf"))
+    paid_until: float | None = None
+    """While paid extra usage stands in for the plan."""
 
     @property
     def metered(self) -> bool:
-        return self.by_token or self.on_extra_usage
+        return self.by_token or time.time() < (self.paid_until or 0)

@@ -1,7 +1,6 @@
 """Takes Claude's tool calls through Veil's gate, and holds the model back until their results are stored."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, assert_never
@@ -40,11 +39,7 @@ def _denial(reason: str) -> JsonObject:
 class ClaudeCalls:
     """The calls of one run."""
 
-    def __init__(
-        self, turn: Turn, process: ClaudeProcess, watchdog: Watchdog, before_request: Callable[[], None]
-    ) -> None:
-        """`before_request` is called between two steps, and may raise to end the run there."""
-        self._before_request = before_request
+    def __init__(self, turn: Turn, process: ClaudeProcess, watchdog: Watchdog) -> None:
         self._turn, self._process, self._watchdog = turn, process, watchdog
         self._open: dict[str, _PendingCall] = {}
         self._committed: defaultdict[str, anyio.Event] = defaultdict(anyio.Event)
@@ -187,7 +182,6 @@ class ClaudeCalls:
         self._committed.clear()
         with self._watchdog.paused():
             steering = await self._turn.steering()
-        self._before_request()
         if self._diverged:
             raise Diverged
         self._answered = [] if steering or self._context else answered

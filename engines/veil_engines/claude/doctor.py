@@ -18,9 +18,6 @@ from veil_engines.claude.journal import Journal
 from veil_engines.claude.process import ClaudeProcess, start
 from veil_engines.claude.toolset import Toolset
 
-TESTED = (2, 1, 358)
-"""The version that the tests run on. Later patches of it are taken to keep its formats."""
-
 _PATIENCE = 30
 
 
@@ -61,14 +58,10 @@ async def _version_line(settings: ClaudeProvider, site: Site, binary: str) -> st
 
 
 def _version(line: str) -> Finding:
-    tested = ".".join(map(str, TESTED))
-    advice = f"Veil is tested with {tested}. Without `path`, the provider uses the SDK's bundled binary."
-    if not (found := re.match(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", line)):
-        return Finding("version", "warning", f"It does not say which version it is. {advice}")
-    version = tuple(map(int, found.groups()))
-    if version >= TESTED and version[:2] == TESTED[:2]:
-        return Finding("version", "ok", f"{found[0]} (tested with {tested})")
-    return Finding("version", "warning", f"{found[0]} is outside the tested range. {advice}")
+    """Any will do that passes the hand-over which `veil doctor` then tries on it."""
+    if found := re.match(r"\d{1,9}\.\d{1,9}\.\d{1,9}", line):
+        return Finding("version", "ok", found[0])
+    return Finding("version", "warning", "It does not say which version it is.")
 
 
 async def _account(settings: ClaudeProvider, site: Site) -> JsonObject:

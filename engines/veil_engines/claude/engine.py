@@ -23,6 +23,7 @@ from veil_engines.claude.process import ClaudeProcess, start
 from veil_engines.claude.repairs import Omission
 from veil_engines.claude.run import ClaudeRun
 from veil_engines.claude.toolset import Toolset
+from veil_engines.refusals import RefusalProbes, is_mendable
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +83,7 @@ class ClaudeEngine:
         self._settings, self._site = settings, site
         self._warm: _WarmProcess | None = None
         self._billing = Billing(by_token=bool(settings.api_key))
+        self._probes = RefusalProbes("Claude")
 
     async def __aenter__(self) -> Self:
         return self
@@ -101,6 +103,9 @@ class ClaudeEngine:
         )
 
     async def run(self, turn: Turn) -> Stop:
+        return await self._probes.run(turn, self._run_with_repairs)
+
+    async def _run_with_repairs(self, turn: Turn) -> Stop:
         trials = _Trials()
         while True:
             try:
@@ -114,7 +119,7 @@ class ClaudeEngine:
                     raise
                 trials.renewed = True
             except EngineError as error:
-                if error.kind != "rejected":
+                if not is_mendable(error):
                     raise
                 if trials.refusal is None:
                     journal = await self._journal(turn, self._tools(turn.brief), None)
@@ -134,6 +139,7 @@ class ClaudeEngine:
             turn.brief,
             model=turn.brief.model or self._settings.model,
             effort=turn.brief.effort or self._settings.effort,
+            tools=self._probes.offered(turn.brief.tools),
             output_schema=None,  # the prompt states it
         )
         warm = None

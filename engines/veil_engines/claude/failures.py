@@ -6,6 +6,7 @@ import time
 
 from veil.core.errors import EngineError, ErrorKind
 from veil.core.messages import JsonObject
+from veil_engines.openai import failures as gateways
 from veil_engines.statuses import classify
 
 _BY_FLAG: dict[object, ErrorKind] = {
@@ -45,12 +46,6 @@ def limit_name(kind: object) -> str:
     return f"Claude's {kind.replace('_', '-')} limit" if isinstance(kind, str) else "Claude's usage limit"
 
 
-def on_extra_usage(limit: JsonObject) -> EngineError:
-    text = f"{limit_name(limit.get('rateLimitType'))} is reached, and more would be paid extra usage."
-    advice = 'To allow that, give the provider "extra_usage": true.'
-    return EngineError("quota", f"{text} {advice}", retry_at=moment(limit.get("resetsAt")))
-
-
 def announced(retry: JsonObject) -> EngineError:
     """The failure behind the CLI's word that it will try again. It does not quote the server there."""
     status = given if isinstance(given := retry.get("error_status"), int) else None
@@ -84,4 +79,6 @@ def failure(result: JsonObject, flag: str | None, limit: JsonObject | None, bina
         return EngineError("quota", text, retry_at=moment((limit or {}).get("resetsAt")))
     if kind == "overflow" and (window := re.search(r"> (\d{4,9}) maximum|\(limit (\d{4,9})\)", text)):
         return EngineError(kind, text, context_window=int(window[1] or window[2]))
+    if kind == "rejected" and (worded := gateways.failure(400, {"message": text})).kind == "overflow":
+        return EngineError("overflow", text, context_window=worded.context_window)
     return (Unauthorized if kind == "auth" else EngineError)(kind, text)

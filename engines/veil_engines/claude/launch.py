@@ -66,8 +66,9 @@ def binary(settings: ClaudeProvider) -> str:
 
 def assumed_window(model: str | None) -> int:
     """In tokens, as Claude Code 2.1.358 takes it. It tells only at the end of a turn."""
-    large = r"\[1m\]|^(default|best|opus|opusplan|sonnet|fable)$|(opus|sonnet|fable)-[5-9]"
-    return 1_000_000 if re.search(large, model or "default", re.IGNORECASE) else 200_000
+    name = (model or "").lower()
+    older = re.search(r"claude-3|(opus|sonnet|haiku)-4(?!-[7-9]\b)", name)
+    return 200_000 if older and "[1m]" not in name else 1_000_000
 
 
 def environment(settings: ClaudeProvider, access: Access, scratch: Path) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,9 +14,9 @@ from veil.core.engine import Stop
 from veil.core.errors import EngineError
 from veil.core.events import QuotaReported, ReasoningDelta, Said, TextDelta
 from veil.core.messages import JsonObject, Notice, Text, ToolCall, ToolResult
-from veil.core.usage import Quota, Usage
+from veil.core.usage import UNKNOWN_RESET_SECONDS, Quota, Usage
 from veil_engines.claude import blocks
-from veil_engines.claude.failures import announced, failure, limit_name, moment, on_extra_usage
+from veil_engines.claude.failures import announced, failure, limit_name, moment
 from veil_engines.claude.toolset import Toolset
 
 _CUT_SHORT: dict[str, Stop] = {
@@ -24,6 +25,9 @@ _CUT_SHORT: dict[str, Stop] = {
     "refusal": "refusal",
 }
 _LOGIN_RETRIES = 2
+_AFTER_SUMMARY = re.compile(r"(?m)^(The messages after this summary|Continue the conversation from).*")
+_DROPPED = re.compile(r"too large to include,? and (is NOT covered by )?this summary")
+"""The only sign that the CLI has left something out of its request for a summary (2.1.358)."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,12 +54,6 @@ class TurnResult:
 
 
 @dataclass(frozen=True, slots=True)
-class PlanStatus:
-    spent: EngineError | None
-    """The plan's limit, if paid extra usage has taken over."""
-
-
-@dataclass(frozen=True, slots=True)
 class SelfCompaction:
     """The CLI has replaced the older messages with a summary."""
 
@@ -64,19 +62,16 @@ class SelfCompaction:
     tokens: int
     preserved: frozenset[str]
     """The ids of the entries that follow the summary as they were."""
+    model: str | None = None
     summary: str = ""
+
+    @property
+    def is_partial(self) -> bool:
+        return _DROPPED.search(self.summary) is not None
 
 
 Read = (
-    TextDelta
-    | ReasoningDelta
-    | Notice
-    | QuotaReported
-    | ModelStep
-    | ToolResult
-    | PlanStatus
-    | SelfCompaction
-    | TurnResult
+    TextDelta | ReasoningDelta | Notice | QuotaReported | ModelStep | ToolResult | SelfCompaction | TurnResult
 )
 
 
@@ -184,6 +179,12 @@ def _quota(info: JsonObject) -> Iterator[Quota]:
                 yield Quota(name, round(used * 100.0, 1), moment(window.get("resetsAt")))
 
 
+def _paid_until(info: JsonObject) -> float | None:
+    if info.get("isUsingOverage") is not True:
+        return None
+    return moment(info.get("resetsAt")) or time.time() + UNKNOWN_RESET_SECONDS
+
+
 def _compaction(frame: JsonObject) -> SelfCompaction:
     tokens, preserved = 0, frozenset[str]()
     match frame:
@@ -198,8 +199,8 @@ def _compaction(frame: JsonObject) -> SelfCompaction:
 def _summary(content: object) -> str:
     """Without the words around it, which are for Claude alone. If those are not found, with them."""
     text = "\n".join(part.text for part in blocks.shown(content) if isinstance(part, Text))
-    found = re.search(r"^Summary:\n(.*)\nContinue the conversation from", text, re.DOTALL | re.MULTILINE)
-    return (found[1] if found else text).strip()
+    summary = text.partition("\nSummary:\n")[2] or text
+    return _AFTER_SUMMARY.sub("", summary).strip()
 
 
 class FrameReader:
@@ -230,16 +231,14 @@ class FrameReader:
                 raise EngineError("unavailable", f"The server streams no reply of {model} (HTTP 404).")
             case {"type": "user", "message": {"content": content}} if self._compaction:
                 compaction, self._compaction = self._compaction, None
-                yield replace(compaction, summary=_summary(content))
+                yield replace(compaction, model=self._model, summary=_summary(content))
             case {"type": "user", "message": {"content": content}}:
                 yield from self._answered(content, frame.get("tool_use_result"))
             case {"type": "system"}:
                 yield from self._status(frame)
             case {"type": "rate_limit_event", "rate_limit_info": {"status": status} as info}:
                 self._limit = info if status == "rejected" else None
-                if quota := tuple(_quota(info)):
-                    yield QuotaReported(quota)
-                yield PlanStatus(on_extra_usage(info) if info.get("isUsingOverage") is True else None)
+                yield QuotaReported(tuple(_quota(info)), paid_until=_paid_until(info))
                 if status != "allowed":
                     yield Notice("rate_limit", _limit_text(info))
             case {"type": "result"}:
@@ -294,12 +293,11 @@ class FrameReader:
         match frame:
             case {"subtype": "init"}:
                 self._loading = False
+                self._model = model if isinstance(model := frame.get("model"), str) else self._model
             case {"subtype": "status", "status": "compacting"}:
                 yield Notice("status", "Claude Code is compacting the conversation.")
             case {"subtype": "compact_boundary"}:
                 self._compaction = _compaction(frame)
-                size = f" at {self._compaction.tokens:,} tokens" if self._compaction.tokens else ""
-                yield Notice("compaction", f"Claude Code compacted the conversation{size}.")
             case {"subtype": "api_retry", "error": "authentication_failed"} if (
                 self._login_retries < _LOGIN_RETRIES
             ):

@@ -8,7 +8,7 @@ from anyio.abc import TaskGroup
 
 from veil.core.engine import Stop, Turn
 from veil.core.errors import EngineError
-from veil.core.events import Bound, Compacted, EngineEvent, Said, Used
+from veil.core.events import Bound, Compacted, EngineEvent, QuotaReported, Said, Used
 from veil.core.messages import JsonObject, Notice, ToolResult
 from veil.core.transcript import quote
 from veil.core.usage import Usage
@@ -23,7 +23,6 @@ from veil_engines.claude.process import ClaudeProcess
 from veil_engines.claude.reader import (
     FrameReader,
     ModelStep,
-    PlanStatus,
     Read,
     SelfCompaction,
     TurnResult,
@@ -49,7 +48,7 @@ class ClaudeRun:
         self._repair, self._prompted = repair, False
         self._watchdog = Watchdog(settings.idle_timeout)
         self._reader = FrameReader(process.binary, process.tools, resumed=resumed)
-        self._calls = ClaudeCalls(turn, process, self._watchdog, self._check_plan)
+        self._calls = ClaudeCalls(turn, process, self._watchdog)
         self._held = Said(())
         self._last: Used | None = None
         self._estimate = 0.0
@@ -71,7 +70,6 @@ class ClaudeRun:
 
     async def _begin(self, prompt: list[JsonObject]) -> None:
         process, billing, expected = self._process, self._billing, self._billing.metered
-        self._check_plan()
         first = process.account is None
         billing.by_token = pays_by_token(await process.connect())
         with self._watchdog.paused():
@@ -84,11 +82,6 @@ class ClaudeRun:
                     prompt += transcript.content(message, process.tools)
         self._prompted = bool(prompt)
         await process.send(prompt)
-
-    def _check_plan(self) -> None:
-        """Before each request. Anthropic goes on to paid extra usage unasked, and says so only afterwards."""
-        if self._billing.spent and self._billing.on_extra_usage and not self._settings.extra_usage:
-            raise self._billing.spent
 
     async def _follow(self, tasks: TaskGroup) -> Stop:
         while (item := await self._process.inbox.take()) is not None:
@@ -111,7 +104,7 @@ class ClaudeRun:
                 return event.stop
             case ToolResult():
                 await self._calls.observe(event)
-            case PlanStatus():
+            case QuotaReported():
                 await self._plan(event)
             case SelfCompaction():
                 await self._compacted(event)
@@ -153,9 +146,10 @@ class ClaudeRun:
         if answered := self._calls.take_answered():
             await self._keep(await self._process.journal.after_results(answered, wait=wait))
 
-    async def _plan(self, status: PlanStatus) -> None:
+    async def _plan(self, report: QuotaReported) -> None:
         """It follows the step whose reply told of it, so that step may have to be booked again."""
-        self._billing.spent = status.spent
+        self._billing.paid_until = report.paid_until
+        await self._turn.emit(report)
         if self._last and self._last.metered != self._billing.metered:
             last, self._last = self._last, replace(self._last, metered=self._billing.metered)
             if cost := last.usage.cost_usd:
@@ -166,17 +160,23 @@ class ClaudeRun:
 
     async def _compacted(self, compaction: SelfCompaction) -> None:
         """No later frame is read until this is stored, so that the summary is never paid for twice."""
-        journal, events = self._process.journal, list[EngineEvent]()
+        journal = self._process.journal
         self._calls.take_answered()
-        if last := self._last:  # the CLI does not say what the summary took, before the end of the turn
-            cached = min(last.usage.input_tokens, compaction.tokens)
-            used = self._used(Usage(compaction.tokens, len(compaction.summary) // 4, cached), last.model)
-            events.append(replace(used, usage=Usage(cost_usd=used.usage.cost_usd), steps=0))
+        # The CLI does not say what the summary took, before the end of the turn.
+        cached = min(self._last.usage.input_tokens, compaction.tokens) if self._last else 0
+        used = self._used(Usage(compaction.tokens, len(compaction.summary) // 4, cached), compaction.model)
+        cost = Usage(cost_usd=used.usage.cost_usd, estimated=used.usage.estimated)
+        events: list[EngineEvent] = [replace(used, usage=cost, steps=0)]
+        if compaction.is_partial:
+            await self._turn.emit(*events)
+            raise EngineError("overflow", "The conversation is too long for Claude to summarise all of it.")
+        size = f" at {compaction.tokens:,} tokens" if compaction.tokens else ""
+        events.append(Notice("compaction", f"Claude Code compacted the conversation{size}."))
         in_step = not (self._turn.brief.ephemeral or self._held.parts)
         if in_step and (checkpoint := await journal.after_compaction(compaction.boundary)):
             # The summary leaves out the latest messages, which the CLI keeps as they are.
             latest = [entry for entry in journal.entries if entry.get("uuid") in compaction.preserved]
-            since = quote(sessions.as_messages(latest, "", self._process.tools))
+            since = quote(sessions.as_messages(latest, "", {}))
             text = f"{compaction.summary}\n\nAfter that:\n\n{since}" if since else compaction.summary
             events += [Compacted(text), checkpoint]
         await self._turn.emit(*events)

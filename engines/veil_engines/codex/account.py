@@ -8,7 +8,7 @@ from typing import Any, Self
 from veil.core.errors import EngineError
 from veil.core.events import EngineEvent, QuotaReported
 from veil.core.messages import JsonObject, Notice
-from veil.core.usage import Quota
+from veil.core.usage import UNKNOWN_RESET_SECONDS, Quota
 from veil_engines.codex import lockdown
 
 NEAR_LIMIT = 90
@@ -73,7 +73,7 @@ class CodexAccount:
         return max((window.resets_at for window in self._spent if window.resets_at), default=None)
 
     def check(self) -> None:
-        """Raises a `quota` error if the next request would be paid with credits, and must not be."""
+        """Raises `quota` if credits would pay, and must not. Codex knows that before the runtime does."""
         if self._on_credits and not self._extra_usage:
             message = (
                 "The ChatGPT plan is used up. To go on with paid credits, set the provider's extra_usage."
@@ -89,14 +89,16 @@ class CodexAccount:
         if not windows:
             return []
         self._windows = windows
+        ends = self.resets_at or time.time() + UNKNOWN_RESET_SECONDS
+        report = QuotaReported(windows, paid_until=ends if self._on_credits else None)
         fullest = max(windows, key=lambda window: window.used_percent)
         warned, self._warned = self._warned, fullest.used_percent >= NEAR_LIMIT
         if warned or not self._warned:
-            return [QuotaReported(windows)]
+            return [report]
         text = f"Codex has used {fullest.used_percent:g}% of its usage limit"
         if fullest.resets_at:
             text += time.strftime(", which resets %a %H:%M", time.localtime(fullest.resets_at))
-        return [QuotaReported(windows), Notice("rate_limit", f"{text}.")]
+        return [report, Notice("rate_limit", f"{text}.")]
 
     @property
     def _spent(self) -> list[Quota]:

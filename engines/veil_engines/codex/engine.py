@@ -23,6 +23,7 @@ from veil_engines.codex.notifications import NotificationReader
 from veil_engines.codex.rpc import RpcRefused
 from veil_engines.codex.run import CodexRun
 from veil_engines.codex.server import AppServer
+from veil_engines.refusals import RefusalProbes, is_mendable
 
 USABLE_WINDOW = 258_400
 """What Codex 0.169 lets most of its models use. A thread knows the true figure."""
@@ -38,6 +39,7 @@ class CodexEngine:
         self._thread: threads.CodexThread | None = None
         self._window = settings.context_window or USABLE_WINDOW
         self._account = CodexAccount(subscribed=not settings.api_key)
+        self._probes = RefusalProbes("Codex")
 
     async def __aenter__(self) -> Self:
         self._owner = anyio.create_task_group()
@@ -58,10 +60,14 @@ class CodexEngine:
         )
 
     async def run(self, turn: Turn) -> Stop:
+        return await self._probes.run(turn, self._run_with_repairs)
+
+    async def _run_with_repairs(self, turn: Turn) -> Stop:
         brief = replace(
             turn.brief,
             model=turn.brief.model or self._settings.model,
             effort=turn.brief.effort or self._settings.effort,
+            tools=self._probes.offered(turn.brief.tools),
         )
         await prices.load(self._settings)
         repair, untried, refusal = None, list[repairs.ThreadRepair](), None
@@ -69,7 +75,7 @@ class CodexEngine:
             try:
                 return await self._run_thread(turn, brief, repair)
             except EngineError as error:
-                if error.kind != "rejected" or not (thread := self._thread):
+                if not is_mendable(error) or not (thread := self._thread):
                     raise
                 if refusal is None or thread.trial is None:
                     refusal = error

@@ -57,6 +57,7 @@ def upgrade() -> None:
     op.add_column("tasks", sa.Column("owed_queue", sa.Text))
     op.add_column("usage", sa.Column("cache_write_tokens", sa.BigInteger, nullable=False, server_default="0"))
     op.add_column("usage", sa.Column("estimates", sa.Integer, nullable=False, server_default="0"))
+    op.add_column("allowances", sa.Column("estimates", sa.Integer, nullable=False, server_default="0"))
     op.add_column("batches", sa.Column("output", sa.Text))
     op.add_column("batches", sa.Column("pause_reason", sa.Text))
     op.add_column("batches", sa.Column("resets_at", sa.Double))
@@ -68,6 +69,12 @@ def upgrade() -> None:
         sa.Column("used_percent", sa.Double, nullable=False),
         sa.Column("resets_at", sa.Double),
         sa.Column("reported_at", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "extra_usage",
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("provider", sa.Text, nullable=False),
+        sa.Column("until", sa.Double, nullable=False),
     )
     op.create_table(
         "windows",

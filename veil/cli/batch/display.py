@@ -67,7 +67,11 @@ def summary(batch: Batch) -> str:
         "waiting": "waiting",
     }
     counts = [f"{number:,} {others[status]}" for status, number in batch.counts.items() if status in others]
-    spend = f"{batch.tokens:,} tokens" if batch.cost_usd is None else describe.dollars(batch.cost_usd)
+    spend = (
+        f"{batch.tokens:,} tokens"
+        if batch.cost_usd is None
+        else describe.dollars(batch.cost_usd, batch.estimated)
+    )
     return ", ".join(
         [f"{batch.done:,}/{batch.total:,} done", *counts, spend, *(["paused"] if batch.paused else [])]
     )

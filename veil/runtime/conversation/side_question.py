@@ -6,7 +6,7 @@ from pathlib import Path
 
 from veil.core.engine import Binding, Brief, Engine, Stop
 from veil.core.errors import EngineError, ungrouped
-from veil.core.events import Bound, EngineEvent, Said, Used
+from veil.core.events import Bound, EngineEvent, QuotaReported, Said, Used
 from veil.core.history import Audience, History
 from veil.core.messages import JsonObject, Message, ToolCall, ToolResult, user_message
 from veil.core.tools import Verdict
@@ -55,6 +55,7 @@ async def ask_aside(
     engine = await host.engine(route, cwd)
     if not engine.capabilities.toolless:
         raise EngineError("unsupported", f"{route.provider} cannot switch its own tools off.")
+    await host.on_extra_usage(route)
     exchange = Exchange(brief, Audience(route.provider, route.model), _refuse)
     try:
         replies = await exchange.ask(engine, user_message(question), host.database, payer)
@@ -62,6 +63,8 @@ async def ask_aside(
         if charge:
             for used in exchange.used:
                 charge(used)
+        if exchange.quota:
+            await host.note_quota(route, exchange.quota)
     if whole and exchange.stop == "length":
         raise CutOff
     if whole and exchange.stop == "refusal":
@@ -85,6 +88,7 @@ class Exchange:
         self._messages: list[Message] = []
         self._journal: list[JsonObject] = []
         self.used: list[Used] = []
+        self.quota: QuotaReported | None = None
         self.stop: Stop | None = None
         """Of the latest question, as is `used`."""
 
@@ -131,6 +135,8 @@ class Exchange:
                     self.binding = Binding(event.external_id, len(self._messages), event.state, True)
                 case Used():
                     self.used.append(event)
+                case QuotaReported():
+                    self.quota = event
 
     async def call_tool(self, call: ToolCall) -> ToolResult:
         return await self.observe(call, self._answer(call))

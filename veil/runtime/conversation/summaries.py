@@ -80,7 +80,7 @@ class SummaryJob:
         failures, cut_off = 0, False
         while True:
             if self._meter:
-                await self._meter.check(engine.capabilities.metered)
+                await self._meter.check(await host.on_extra_usage(writer) or engine.capabilities.metered)
             piece = self._next_piece(room)
             question = self._question(piece, min(self._length, room // 3) // (4 if cut_off else 2))
             try:

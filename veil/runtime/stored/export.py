@@ -12,10 +12,10 @@ from pydantic import ValidationError
 
 from veil.core.encoding import dumps, parse, too_deep
 from veil.core.errors import UsageError
+from veil.core.images import media_type
 from veil.core.markdown import code, fenced
 from veil.core.messages import Image, Message, Notice, Part, Reasoning, Summary, Text, ToolCall, ToolResult
 from veil.core.sessions import SessionInfo, SessionRecord
-from veil.tools.images import media_type
 
 FORMAT, VERSION = "veil-session", 1
 MAX_BYTES = 200_000_000

@@ -1,6 +1,5 @@
 """One run of an engine: the `Turn` that it sees, and the recording of what it reports."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import assert_never
@@ -20,7 +19,6 @@ from veil.core.events import (
 from veil.core.messages import JsonObject, Message, Notice, Text, ToolCall, ToolResult
 from veil.core.tokens import tokens
 from veil.core.tools import Verdict
-from veil.core.usage import Quota
 from veil.runtime.conversation.compaction import Compactor, ModelContext, audience_of
 from veil.runtime.conversation.window import ContextWindow
 from veil.runtime.routing import Route
@@ -28,7 +26,7 @@ from veil.runtime.turn.harness import Harness
 from veil.runtime.turn.limits import Meter, ReserveReached
 from veil.runtime.turn.state import TurnState
 from veil.runtime.turn.tool_calls import ToolCalls
-from veil.store import bindings, quotas, tasks, usage
+from veil.store import bindings, tasks, usage
 from veil.store.database import write
 
 _Durable = Said | Used | Bound | Compacted | Notice
@@ -159,7 +157,7 @@ class EngineRun:
                 case Said() | Bound() | Compacted() | Notice():
                     durable.append(event)
                 case QuotaReported():
-                    await self._note_quota(event.quota)
+                    self._log.publish(await self._log.host.note_quota(self._route, event))
                 case _:
                     assert_never(event)
         if durable:
@@ -178,14 +176,9 @@ class EngineRun:
         return await self._calls.observe(call, result)
 
     async def _check_limits(self) -> None:
-        await self._meter.check(self._metered)
+        await self._meter.check(await self._log.host.on_extra_usage(self._route) or self._metered)
         if reserve := await self._meter.reserve(self._route):
             raise ReserveReached(reserve)
-
-    async def _note_quota(self, quota: Sequence[Quota]) -> None:
-        route, quota = self._route, tuple(replace(window, reported_at=time.time()) for window in quota)
-        await self._log.commit(also=[write(quotas.report, route.account, route.provider, quota)])
-        self._log.publish(QuotaReported(quota, route.provider))
 
     def _reply(self, said: Said) -> Message:
         redact = self._state.redact

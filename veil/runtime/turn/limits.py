@@ -11,6 +11,7 @@ from veil.core.errors import BudgetSpent, EngineError, LimitReached
 from veil.core.events import Sleeping, Used
 from veil.core.messages import ToolCall, ToolResult
 from veil.core.tasks import Allowance, TurnOptions
+from veil.core.usage import UNKNOWN_RESET_SECONDS
 from veil.core.wording import count
 from veil.runtime.routing import Route
 from veil.runtime.turn.state import TurnState
@@ -67,7 +68,7 @@ def _spent(allowance: Allowance, drawn: Drawn) -> str | None:
     if allowance.max_tokens is not None and drawn.tokens >= allowance.max_tokens:
         return count(allowance.max_tokens, "token")
     if allowance.max_usd is not None and drawn.cost_usd >= allowance.max_usd:
-        return f"${allowance.max_usd:g}"
+        return f"${allowance.max_usd:g}" + (", by an estimated price" if drawn.estimated else "")
     return None
 
 
@@ -118,7 +119,7 @@ class Meter:
         plan = (await self._database.quick(quotas.current)).get(route.account, [])
         if not (low := [window for window in plan if window.used_percent >= 100 - kept]):
             return None
-        until = max(w.resets_at or (w.reported_at or 0) + quotas.TRUSTED_SECONDS for w in low)
+        until = max(w.resets_at or (w.reported_at or 0) + UNKNOWN_RESET_SECONDS for w in low)
         used = max(window.used_percent for window in low)
         message = f"{used:.0f}% of its plan is used, and reserve_percent keeps {kept:g}% for you."
         return Cooldown(route.key, route.provider, route.model, "reserve", message, until)

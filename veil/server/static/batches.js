@@ -5,12 +5,12 @@ import { setTitle } from "./approvals.js";
 import { badge, button, confirmed, deliberate, h, table } from "./dom.js";
 import { live } from "./live.js";
 import { standing, stopOrResume } from "./task.js";
-import { cost, count, dollars, engine, printable, short } from "./words.js";
+import { cost, count, engine, printable, short } from "./words.js";
 
 const INPUT_CHARACTERS = 300;
 
 /** Each count is a link to its rows. */
-export function batchCard({ batch_id, title, total, done, counts, tokens, cost_usd, providers, paused }, refresh, chosen) {
+export function batchCard({ batch_id, title, total, done, counts, tokens, cost_usd, estimated, providers, paused }, refresh, chosen) {
   const cancel = async () => {
     if (!(await confirmed(`Cancel the ${count(total - done, "unfinished task")} of this batch?`, "Cancel them"))) return;
     await post(`/batches/${batch_id}/cancel`).then(refresh);
@@ -37,7 +37,7 @@ export function batchCard({ batch_id, title, total, done, counts, tokens, cost_u
       ".row.muted",
       Object.entries(counts).map(filter),
       h(".row.grow", providers.map((provider) => engine(provider))),
-      `${short(tokens)} tokens${cost_usd == null ? "" : ` · ${dollars(cost_usd)}`}`,
+      `${short(tokens)} tokens${cost_usd == null ? "" : ` · ${cost({ cost_usd, estimated })}`}`,
     ),
   );
 }
