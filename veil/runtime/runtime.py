@@ -27,7 +27,6 @@ from veil.runtime.stored.sessions import StoredSessions
 from veil.runtime.stored.tasks import StoredTasks
 from veil.runtime.supervisor import Supervisor
 from veil.runtime.team.team import AgentTeam
-from veil.runtime.turn.commands import Command
 from veil.store import cooldowns, quotas, usage
 from veil.tools.agents import agent_tools
 from veil.tools.processes import ProcessInfo
@@ -96,14 +95,6 @@ class Runtime:
         async with self.pool.warm(task.session_id, attended=attended) as session:
             handle = session.resume(task.task_id, options, asker=self.approvals.asker(session.id))
         return await handle.started()
-
-    async def commands(self, session_id: str) -> list[Command]:
-        """`Session.commands`, for a session that the caller does not hold."""
-        id = (await self.sessions.get(session_id)).session_id
-        if held := next((session for session in self.pool.open_sessions if session.id == id), None):
-            return await held.commands()
-        async with self.session(id) as session:
-            return await session.commands()
 
     async def choose(self, session_id: str, **changes: Any) -> SessionInfo:
         """`Session.choose`, for a session that the caller does not hold."""

@@ -1,6 +1,6 @@
 """What a turn would run with, for front ends that show it without opening the session."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from anyio.to_thread import run_sync
 
@@ -8,6 +8,7 @@ from veil.core.tasks import AgentMode, Choices, PermissionMode, TurnOptions, nar
 from veil.runtime import routing
 from veil.runtime.pool import SessionPool
 from veil.runtime.stored.tasks import StoredTasks
+from veil.runtime.turn.commands import Command, listing
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration
 
@@ -31,6 +32,7 @@ class SessionSetup:
     """Less a provider that is no longer in the settings."""
     turn: TurnSetup | None
     """The latest turn, unless that is completed. Options of its own may set it apart."""
+    commands: list[Command]
 
 
 class Setups:
@@ -40,6 +42,7 @@ class Setups:
     async def get(self, session_id: str | None, agent: str | None, mode: AgentMode) -> SessionSetup:
         """Of a stored session, or else of a new one. Raises what would keep a turn from starting."""
         info, _, config = await self._pool.locate(session_id, agent, mode)
+        config = replace(config, attended=True)
         chosen, choices = config.agent(info.agent, info.mode), routing.usable(config, info.choices)
         options, turn = TurnOptions(**asdict(choices)), None
         if info.task_id and (task := await self._tasks.get(info.task_id)).status != "completed":
@@ -51,7 +54,9 @@ class Setups:
             held = running.mode() if running else narrowest(held, choices.permission_mode or held)
             turn = TurnSetup(task.task_id, held, chain)
         held, chain = await run_sync(_resolve, config, chosen, options)
-        return SessionSetup(held, chain, list(config.settings.providers), choices, turn)
+        opened = next((each for each in self._pool.open_sessions if each.id == info.session_id), None)
+        commands = await (opened.commands() if opened else run_sync(listing, config, chosen, ()))
+        return SessionSetup(held, chain, list(config.settings.providers), choices, turn, commands)
 
 
 def _resolve(config: Configuration, agent: Agent, options: TurnOptions) -> tuple[PermissionMode, list[str]]:

@@ -67,6 +67,11 @@ def discover(sources: Sources, note: Callable[[Note], None] = lambda _: None) ->
     return _read(sources, _shelves(sources), note)
 
 
+def exist(sources: Sources) -> bool:
+    """It stops at the first."""
+    return any(_each(sources, _shelves(sources), lambda _: None))
+
+
 def nested(sources: Sources, folder: Path) -> dict[str, Skill]:
     """Those of a folder that is not above the working folder, and so not in `discover`."""
     return _read(sources, _project_shelves(sources, folder), lambda _: None)
@@ -119,20 +124,24 @@ def _project_shelves(sources: Sources, folder: Path) -> Iterator[_Shelf]:
 
 def _read(sources: Sources, shelves: Iterator[_Shelf], note: Callable[[Note], None]) -> dict[str, Skill]:
     skills: dict[str, Skill] = {}
+    for skill in _each(sources, shelves, note):
+        if (earlier := skills.get(skill.name)) and earlier.body != skill.body:
+            note(Note(earlier.path, "replaced", f"{skill.path} has the same name."))
+        skills[skill.name] = skill
+    return dict(sorted(skills.items()))
+
+
+def _each(sources: Sources, shelves: Iterator[_Shelf], note: Callable[[Note], None]) -> Iterator[Skill]:
     for shelf in shelves:
         paths = files_in(shelf.folder, ".md") if shelf.commands else _manifests(shelf.folder, note, _DEEPEST)
         for path in paths:
             try:
                 if not is_excluded(path, sources.setup.excluded):
-                    skill = _skill(shelf, path, *read_document(sources.for_model(path)))
-                    if (earlier := skills.get(skill.name)) and earlier.body != skill.body:
-                        note(Note(earlier.path, "replaced", f"{path} has the same name."))
-                    skills[skill.name] = skill
+                    yield _skill(shelf, path, *read_document(sources.for_model(path)))
             except SettingsError as error:
                 why = str(error).removeprefix(str(path)).lstrip(":, ")
                 kind = "command" if shelf.commands else "skill"
                 note(Note(path, "left out", f"{why} The {kind} is left out."))
-    return dict(sorted(skills.items()))
 
 
 def _manifests(folder: Path, note: Callable[[Note], None], levels: int) -> Iterator[Path]:

@@ -39,7 +39,7 @@ def find(sources: Sources, prompt: str) -> Invocation | None:
     """None if the prompt is just text, as it is with an unknown name. Reads files if it starts with `/`."""
     name, arguments = split(prompt)
     skill = by_name(sources).get(name) if name else None
-    return skill and Invocation(skill, arguments)
+    return Invocation(skill, arguments) if skill else None
 
 
 def by_name(sources: Sources) -> dict[str, Skill]:

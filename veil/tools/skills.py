@@ -6,7 +6,7 @@ from veil.core.errors import ToolError
 from veil.core.tools import Tool, ToolContext
 from veil.settings import templates
 from veil.settings.loading import Configuration
-from veil.settings.skills import discover
+from veil.settings.skills import discover, exist
 from veil.tools.disk import is_hidden
 from veil.tools.function import Arguments, tool
 
@@ -40,4 +40,4 @@ def skill_tools(config: Configuration) -> tuple[Tool, ...]:
             return f"{text[:room]}\n[Cut here. read_file shows the rest of {found.path}.]"
         return text
 
-    return (skill,) if discover(config) else ()
+    return (skill,) if exist(config) else ()

@@ -1,7 +1,6 @@
 """What only the web page asks for. It comes with the server, so these are no part of the API."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Annotated, Literal
 
 import anyio
@@ -56,4 +55,4 @@ async def show_setup(
     agent: Annotated[str | None, Query(max_length=200)] = None,
     mode: Literal["chat", "task"] = "chat",
 ) -> Json:
-    return Json(asdict(await runtime.setups.get(session_id, agent, mode)) | {"commands": []})
+    return Json(await runtime.setups.get(session_id, agent, mode))
