@@ -4,13 +4,14 @@ import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import event
 
 from tests.external.postgres import PASSWORD, cluster, database_url  # noqa: F401
 from tests.queue import test_background, test_batches
 from tests.store import test_store, test_upgrade
 from tests.support import configure
 from veil.app import open_runtime
-from veil.core.errors import StoreError
+from veil.core.errors import CommitInDoubt
 from veil.store import tables
 from veil.testing import Call, Fail, ScriptedModel, script
 
@@ -64,15 +65,53 @@ async def test_sessions_are_stored_searched_and_reshaped():
             assert sum(spend.steps for spend in await runtime.usage()) == 4
 
 
-async def test_a_lost_connection_is_explained_without_the_password_and_made_again(database_url):  # noqa: F811
+def terminate(database_url):  # noqa: F811
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        connection.execute(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
+            " WHERE datname = current_database() AND pid != pg_backend_pid()"
+        )
+
+
+async def test_a_lost_connection_is_made_again_unless_a_write_is_in_doubt(database_url):  # noqa: F811
+    def broken_at_its_commit(connection, statement, tries):
+        connection.execute(statement)
+        if not tries:
+            terminate(database_url)
+        tries.append(1)
+        return len(tries)
+
     async with open_runtime() as runtime:
         await runtime.sessions.list()
-        with psycopg.connect(database_url, autocommit=True) as connection:
-            connection.execute(
-                "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
-                " WHERE datname = current_database() AND pid != pg_backend_pid()"
-            )
-        with pytest.raises(StoreError, match="cannot be used") as raised:
-            await runtime.sessions.list()
-        assert PASSWORD[:4] + "%20" not in str(raised.value)
+        terminate(database_url)
         assert await runtime.sessions.list() == []
+        run = runtime.host.database.run
+        assert await run(broken_at_its_commit, tables.cooldowns.select(), []) == 2
+        with pytest.raises(CommitInDoubt, match="cannot be used") as raised:
+            await run(broken_at_its_commit, tables.cooldowns.delete(), [])
+        assert PASSWORD[:4] + "%20" not in str(raised.value)
+
+
+async def test_a_result_whose_commit_is_in_doubt_is_not_stored_twice(chain, database_url):  # noqa: F811
+    """The server commits the result, and the connection breaks before Veil hears of that."""
+    chain([Call("bash", command="echo once >> ran"), lambda seen: f"{seen.results}"])
+    broken = []
+
+    def note(connection, cursor, statement, parameters, *_):
+        connection.info["result"] = connection.info.get("result") or "tool_result" in str(parameters)
+
+    def commit_unheard(connection):
+        if connection.info.pop("result", False) and not broken:
+            broken.append(connection.connection.commit())
+            connection.connection.driver_connection.execute("SELECT 1")
+            terminate(database_url)
+
+    async with open_runtime() as runtime:
+        for name, listener in {"before_cursor_execute": note, "commit": commit_unheard}.items():
+            await runtime.host.database.run(event.listen, name, listener)
+        async with runtime.session() as session:
+            task = await session.run("Go")
+        assert (task.status, task.error.kind) == ("failed", "store")
+        assert (await runtime.resume(task.task_id)).status == "completed"
+        roles = [message.role for message in await runtime.sessions.messages(task.session_id)]
+        assert roles == ["user", "assistant", "tool", "assistant"]

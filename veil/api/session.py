@@ -85,9 +85,7 @@ class Session:
                 yield stream
                 turn.stop()
             finally:
-                turn.suspend()
-                with anyio.CancelScope(shield=True):
-                    await turn.wait()
+                await turn.close()
 
     def steer(self, text: str) -> bool:
         """Give the running turn a user message for its next step. False if none is running."""

@@ -43,6 +43,10 @@ class StoreError(VeilError):
     """The database cannot be read or written."""
 
 
+class CommitInDoubt(StoreError):
+    """The connection broke while a write was being committed, so that may or may not have been stored."""
+
+
 class LeaseLost(StoreError):
     """Another process has taken the session over, so this one may neither write nor run a tool."""
 

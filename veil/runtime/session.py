@@ -317,10 +317,11 @@ class Session:
     async def close(self) -> None:
         """Suspend its turn, and end its engines, MCP servers and processes. It raises nothing."""
         with anyio.CancelScope(shield=True):
-            if self._handle is not None:
-                self._handle.suspend()
-                await self._handle.wait()
-            await self._release()
+            try:
+                if self._handle is not None:
+                    await self._handle.close()
+            finally:
+                await self._release()
 
     async def _release(self) -> None:
         last, self._last, self._belongings = self._last, None, None

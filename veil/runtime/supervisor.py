@@ -52,11 +52,19 @@ class TurnHandle:
         try:
             await self.wait()
         except anyio.get_cancelled_exc_class():
-            self.suspend()
-            with anyio.CancelScope(shield=True):
-                await self.wait()
+            await self.close()
             raise
         return self._task()
+
+    async def close(self) -> None:
+        """Suspend it, and wait for its end. A cancellation is raised only after that, even asyncio's own."""
+        self.suspend()
+        try:
+            with anyio.CancelScope(shield=True):
+                await self.wait()
+        except anyio.get_cancelled_exc_class():
+            await self.close()
+            raise
 
     def steer(self, text: str, *images: Image) -> bool:
         """Give it a user message for its next step. False if it has not begun, or is ending."""

@@ -13,7 +13,7 @@ import anyio
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from veil.core.errors import SettingsError, StoreError
+from veil.core.errors import CommitInDoubt, SettingsError, StoreError
 from veil.settings.places import expand_user
 from veil.store.upgrade import upgrade
 
@@ -21,9 +21,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 BUSY_SECONDS = 15
-"""How long a write waits for another process's lock."""
+"""How long a write waits for another process's lock, and any query for a server that restarts."""
 _BUSY_AGAIN_SECONDS = 1
 """The same, just after that wait has run out. A turn that fails still tries several writes on its way out."""
+_RECONNECT_SECONDS = 0.2
 
 Write = Callable[[Connection], object]
 """An operation of the store with its arguments, to be done in another's transaction."""
@@ -37,6 +38,10 @@ def write(
 
 class _Locked(StoreError):
     """Another connection holds SQLite's write lock."""
+
+
+class _Disconnected(StoreError):
+    """The server has gone, and nothing of the transaction was stored."""
 
 
 def locate(database_url: str | None, home: Path) -> URL:
@@ -93,6 +98,10 @@ class Database:
         """How long that connection now waits for SQLite's lock."""
         self._gave_up_at: float | None = None
         """When a whole wait for the lock last ran out, if that was a moment ago."""
+        self._reached = False
+        """A server that has never answered is not waited for."""
+        self._wrote = False
+        """Whether the last transaction on a server did more than read."""
 
     @property
     def networked(self) -> bool:
@@ -108,7 +117,10 @@ class Database:
     async def run(
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Run a query as one transaction, on the database's thread. Raises `StoreError`."""
+        """Run a query as one transaction, on the database's thread. Raises `StoreError`.
+
+        It starts over if the connection to a server breaks, unless that leaves a write in doubt.
+        """
         with anyio.CancelScope(shield=True):
             async with self._order:
                 result = await self._on_thread(lambda db: query(db, *args, **kwargs))
@@ -138,30 +150,49 @@ class Database:
         if self._gave_up_at is not None and time.monotonic() > self._gave_up_at + BUSY_SECONDS:
             self._gave_up_at = None
         patience = BUSY_SECONDS if self._gave_up_at is None else _BUSY_AGAIN_SECONDS
-        self._job = job = self._thread.submit(self._transact, query, patience)
+        self._job = job = self._thread.submit(self._persist, query, patience)
         try:
             return await asyncio.wrap_future(job)
-        except _Locked:
+        except (_Locked, _Disconnected):
             self._gave_up_at = self._gave_up_at or time.monotonic()
             raise
 
+    def _persist(self, query: Callable[[Connection], T], patience: float) -> T:
+        deadline = time.monotonic() + patience
+        while True:
+            had_connection = self._connection is not None
+            try:
+                return self._transact(query, patience)
+            except _Disconnected:
+                if had_connection:  # this process may have been stopped for longer than its patience
+                    deadline = max(deadline, time.monotonic() + _BUSY_AGAIN_SECONDS)
+                elif not self._reached or time.monotonic() > deadline:
+                    raise
+            time.sleep(0 if had_connection else _RECONNECT_SECONDS)
+
     def _transact(self, query: Callable[[Connection], T], patience: float) -> T:
+        committing = self._wrote = False
         try:
             connection = self._connection or self._connect(patience)
             self._set_patience(connection, patience)
             with connection.begin():
-                return query(connection)
+                result = query(connection)
+                committing = True
         except (DBAPIError, OSError) as error:
             original = getattr(error, "orig", error)
             locked = getattr(original, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+            kind: type[StoreError] = _Locked if locked else StoreError
+            if self.networked and (self._connection is None or self._connection.invalidated):
+                kind = CommitInDoubt if committing and self._wrote else _Disconnected
             if patience or not locked:
                 self._disconnect()
             cause = str(original).strip().partition("\n")[0]
             where = self.url.set(query={}) if self.networked else self.url.database
-            raise (_Locked if locked else StoreError)(
+            raise kind(
                 f"The database {where} cannot be used: {cause}. "
                 "What was stored is kept; try again once that is put right."
             ) from error
+        return result
 
     def _connect(self, patience: float) -> Connection:
         connection = make_engine(self.url, poolclass=NullPool).connect()
@@ -172,8 +203,13 @@ class Database:
         except BaseException:
             connection.close()
             raise
-        self._connection = connection
+        if self.networked:
+            event.listen(connection, "before_cursor_execute", self._note_statement)
+        self._connection, self._reached = connection, True
         return connection
+
+    def _note_statement(self, _connection: Connection, _cursor: object, statement: str, *_: object) -> None:
+        self._wrote |= not statement.startswith("SELECT")
 
     def _set_patience(self, connection: Connection, seconds: float) -> None:
         if seconds != self._patience and not self.networked:

@@ -10,6 +10,7 @@ from veil.cli import describe
 from veil.cli.live import LiveLine
 from veil.cli.output import err, is_terminal
 from veil.core.batches import Batch
+from veil.core.errors import StoreError
 from veil.core.messages import JsonObject
 from veil.core.wording import one_line
 
@@ -34,7 +35,12 @@ class Display:
         while not self._quiet:
             # Counting takes longer in a longer batch.
             await anyio.sleep(max(0.25, self._first.total / 10_000) if self._live else _LOG_SECONDS)
-            batch = await runtime.batches.get(self._first.batch_id)
+            try:
+                batch = await runtime.batches.get(self._first.batch_id)
+            except StoreError:
+                self.clear()
+                err("The batch waits for its database.", "yellow")
+                continue
             if not self._live:
                 err(self._status(batch), "dim")
                 continue

@@ -30,6 +30,8 @@ MAX_CONCURRENCY = 1000
 _CHUNK = 200
 _POLL_SECONDS = 0.1
 _CHECK_SECONDS = 3
+_OUTAGE_SECONDS = 600
+"""How long results are waited for while a database server is down."""
 
 
 class Batches:
@@ -118,17 +120,25 @@ class Batches:
         It ends before the first unfinished one if it may not `wait`, or once a limit has paused the batch.
         """
         batch_id, start = (await self.get(batch_id)).batch_id, 0
+        answered_at = anyio.current_time()
         while True:
-            ready = await self._database.run(batches.listed, batch_id, start, 50, self._me, finished=True)
-            if ready is None:
-                return
+            try:
+                ready = await self._database.run(batches.listed, batch_id, start, 50, self._me, finished=True)
+                if ready is None or not (ready or wait):
+                    return
+                if not ready and await self._database.quick(batches.at_limit, batch_id):
+                    wait = "running" in (await self.get(batch_id)).counts
+                answered_at = anyio.current_time()
+            except StoreError:
+                if (
+                    not (wait and self._database.networked)
+                    or anyio.current_time() > answered_at + _OUTAGE_SECONDS
+                ):
+                    raise
+                ready = []
             for position, input, task in ready:
                 start = position + 1
                 yield _line(task, input)
-            if not (ready or wait):
-                return
-            if not ready and await self._database.quick(batches.at_limit, batch_id):
-                wait = "running" in (await self.get(batch_id)).counts
             await anyio.sleep(0 if ready else _POLL_SECONDS)
 
     async def items(
@@ -207,7 +217,8 @@ class Batches:
 
     async def _keep_going(self, batch: Batch, start: int | None) -> None:
         """Another process may pause the same batch, or take an item over and leave it unfinished."""
-        await self._enqueue_all(batch, start)
+        with suppress(StoreError):  # the rest is queued once the queue is empty
+            await self._enqueue_all(batch, start)
         dispatch, name = await self._queue.dispatch(), names.of_batch(batch.batch_id)
         while True:
             await anyio.sleep(_CHECK_SECONDS)

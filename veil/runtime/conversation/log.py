@@ -1,8 +1,10 @@
 """A session's messages in memory, and the one way to add to them: commit, then publish."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
+from veil.core.errors import CommitInDoubt
 from veil.core.events import Event, Recorded
 from veil.core.history import Audience, History
 from veil.core.messages import Image, Message, Notice, user_message
@@ -20,6 +22,7 @@ class Log:
         self.task_id: str | None = None
         """The turn that new messages and events belong to."""
         self._histories: dict[Audience, History] = {}
+        self._doubt: CommitInDoubt | None = None
 
     @property
     def session_id(self) -> str:
@@ -56,12 +59,14 @@ class Log:
             self.messages, self._histories = [], {}
         self.info = replace(info, agent=self.info.agent, mode=self.info.mode)  # as this process opened it
         self.messages += [message for message in new if message.seq > self.last_seq]
+        self._doubt = None
 
     async def commit(self, *new: Message, also: Sequence[Write] = ()) -> list[Message]:
         """Store messages and do `also` in one transaction, if this process still has the lease."""
         own = [replace(message, task_id=self.task_id) for message in new]
         database, holder = self.host.database, self.host.holder.id
-        return self._announce(await database.quick(messages.append, self.session_id, holder, own, also))
+        with self._writing():
+            return self._announce(await database.quick(messages.append, self.session_id, holder, own, also))
 
     async def collect_inbox(self, redact: Callable[[str], str]) -> list[Message]:
         """Turn what other processes have left for the session into user messages."""
@@ -70,15 +75,27 @@ class Log:
             return replace(user_message(redact(text), *images), task_id=self.task_id)
 
         database, holder = self.host.database, self.host.holder.id
-        return self._announce(
-            await database.quick(messages.append_inbox, self.session_id, holder, as_message)
-        )
+        with self._writing():
+            return self._announce(
+                await database.quick(messages.append_inbox, self.session_id, holder, as_message)
+            )
 
     def publish(self, event: Event) -> None:
         self.host.events.publish(Published(self.session_id, self.task_id, self.last_seq, event))
 
     def warn(self, text: str) -> None:
         self.publish(Notice("warning", text))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Nothing follows a write that may have been stored unseen. The turn ends as if it were killed."""
+        if self._doubt is not None:
+            raise CommitInDoubt(str(self._doubt))
+        try:
+            yield
+        except CommitInDoubt as doubt:
+            self._doubt = doubt
+            raise
 
     def _announce(self, stored: list[Message]) -> list[Message]:
         self.messages += stored
