@@ -2,15 +2,12 @@
 
 import argparse
 import itertools
+import json
 import sys
-import time
-from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from functools import partial
+from pathlib import Path
 
-from tests.storm import case, disk, plan
-from tests.storm.saboteur import STARTING
-from veil.testing import ENGINES
+from tests.storm import disk, parts, plan, record
 
 
 def parse():
@@ -18,24 +15,30 @@ def parse():
     add = parser.add_argument
     add("--faults", type=int, default=100, help="how many must fire (default: 100)")
     add("--seed", type=int, default=1)
-    add("--case", metavar="SEED.N", help="replay this case alone, and tell its story")
-    add("--kinds", nargs="+", choices=plan.KINDS, default=list(plan.KINDS), metavar="KIND")
-    add("--per-case", type=int, default=20, metavar="N", help="faults planned for each case (default: 20)")
+    add("--case", nargs="+", metavar="PART.SEED.N", help="replay these cases alone, and tell their stories")
+    add("--parts", nargs="+", choices=plan.PARTS, default=list(plan.PARTS), metavar="PART")
+    add("--kinds", nargs="+", choices=plan.KINDS, metavar="KIND")
+    add("--engines", nargs="+", choices=plan.ENGINES, metavar="ENGINE")
+    add("--per-case", type=int, default=40, metavar="N", help="faults planned for each case (default: 40)")
     add("--jobs", type=int, default=1, help="cases at once (default: 1)")
     add("--no-tmpfs", action="store_true", help="fill the disk by a file-size limit")
+    add("--record", type=Path, metavar="FILE", help="add each case to this file, and add up all that it has")
     return parser.parse_args()
 
 
 def storm(options, disk_type):
     """Yields a report per case."""
-    seeds = iter([options.case]) if options.case else (f"{options.seed}.{n}" for n in itertools.count(1))
-    plans = (plan.draw(seed, options.kinds, options.per_case) for seed in seeds)
-    play = partial(case.play, disk_type=disk_type, idle_timeout=3 + 2 * options.jobs)
+    seeds = options.case or (
+        f"{part}.{options.seed}.{n}" for n in itertools.count(1) for part in options.parts
+    )
+    plans = (
+        plan.draw(seed, options.per_case, options.kinds or plan.KINDS, options.engines) for seed in seeds
+    )
     fired, playing = 0, set()
     with ThreadPoolExecutor(options.jobs) as pool:
         while True:
-            wanted = options.jobs - len(playing) if fired < options.faults else 0
-            playing |= {pool.submit(play, each) for each in itertools.islice(plans, wanted)}
+            wanted = options.jobs - len(playing) if options.case or fired < options.faults else 0
+            playing |= {pool.submit(parts.play, each, disk_type) for each in itertools.islice(plans, wanted)}
             if not playing:
                 return
             over, playing = wait(playing, return_when=FIRST_COMPLETED)
@@ -45,44 +48,31 @@ def storm(options, disk_type):
 
 
 def tell(report, options):
-    print(f"case {report.seed}: {len(report.fired)} faults, {report.runs} runs", flush=True)
+    print(f"case {report.seed}: {len(report.fired)} faults, {report.runs} runs")
     if report.violations or options.case:
         print(*(f"    {line}" for line in report.story), sep="\n")
     if report.violations:
         print(*(f"VIOLATION {violation}" for violation in report.violations), sep="\n")
         replay = f"--case {report.seed} --per-case {options.per_case}" + " --no-tmpfs" * options.no_tmpfs
-        kinds = "" if options.kinds == list(plan.KINDS) else f" --kinds {' '.join(options.kinds)}"
-        print(f"Its files are in {report.evidence}. Replay it: python -m tests.storm {replay}{kinds}")
-
-
-def table(fired):
-    columns = [*ENGINES, STARTING]
-    counts = Counter((fault.kind, engine) for fault, engine in fired)
-    rows = {kind: [counts[kind, column] for column in columns] for kind in plan.KINDS}
-    rows["all"] = [sum(column) for column in zip(*rows.values(), strict=True)]
-    for name, *cells in [("fault", *columns, "all"), *((name, *row, sum(row)) for name, row in rows.items())]:
-        print(f"{name:<11}", *(f"{cell:>10}" for cell in cells))
-    for kind in "kill-cli", "kill-veil":
-        moments = Counter(fault.moment for fault, _ in fired if fault.kind == kind)
-        print(f"{kind} during:", ", ".join(f"{moment} {moments[moment]}" for moment in plan.KINDS[kind][1]))
+        for flag in "kinds", "engines":
+            replay += f" --{flag} {' '.join(chosen)}" if (chosen := getattr(options, flag)) else ""
+        print(f"Its files are in {report.evidence}. Replay it: python -m tests.storm {replay}")
+    sys.stdout.flush()
 
 
 def main():
     options = parse()
     disk_type = disk.SizeLimit if options.no_tmpfs else disk.best()
-    began, reports = time.monotonic(), []
+    commit, entries = record.commit(), []
     for report in storm(options, disk_type):
         tell(report, options)
-        reports.append(report)
-    table([fault for report in reports for fault in report.fired])
-    violations = sum(len(report.violations) for report in reports)
-    print(
-        f"The full disk was {disk_type.name}.",
-        f"{len(reports)} cases, {sum(report.tasks for report in reports)} tasks completed,",
-        f"{sum(report.runs for report in reports)} runs of veil, {time.monotonic() - began:.0f} s,",
-        f"{violations} violations.",
-    )
-    return 1 if violations else 0
+        entries.append(record.entry(report, commit, options.per_case))
+        if options.record:
+            with options.record.open("a") as file:
+                print(json.dumps(entries[-1], separators=(",", ":")), file=file)
+    print(f"The full disk was {disk_type.name}.\n")
+    print(record.add_up(record.read(options.record) if options.record else entries))
+    return 1 if any(entry["violations"] for entry in entries) else 0
 
 
 if __name__ == "__main__":

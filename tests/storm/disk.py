@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 _UNSHARE = ["unshare", "--map-root-user", "--mount"]
 _MOUNT = ["mount", "-t", "tmpfs", "-o", "size=96m", "storm"]
-_INSIDE = "STORM_HAS_NAMESPACE"
+INSIDE = "STORM_HAS_NAMESPACE"
 
 
 class Tmpfs:
@@ -60,17 +60,19 @@ class SizeLimit:
         with suppress(FileNotFoundError):
             size += self._log.stat().st_size
         with suppress(ProcessLookupError):
-            resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, size))
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
         yield
+        with suppress(ProcessLookupError):
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
 
 
 def best():
     """Starts this program again in a mount namespace of its own, if it may have one."""
-    if _INSIDE in os.environ:
+    if INSIDE in os.environ:
         return Tmpfs
     with tempfile.TemporaryDirectory() as folder, suppress(FileNotFoundError):
         allowed = subprocess.run([*_UNSHARE, *_MOUNT, folder], capture_output=True).returncode == 0
         if allowed:
             os.rmdir(folder)  # noqa: PTH106
-            os.execvpe("unshare", [*_UNSHARE, *sys.orig_argv], os.environ | {_INSIDE: "1"})
+            os.execvpe("unshare", [*_UNSHARE, *sys.orig_argv], os.environ | {INSIDE: "1"})
     return SizeLimit

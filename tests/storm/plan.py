@@ -5,7 +5,9 @@ import random
 from dataclasses import dataclass
 
 from tests.storm.agent import Effect, Job
-from veil.testing import ENGINES
+
+ENGINES = ("chat", "responses", "claude-cli", "codex-cli")
+"""The first two are the forms of the `openai` engine's API."""
 
 KINDS = {
     # How often each is drawn, and the moments at which it can strike.
@@ -14,13 +16,43 @@ KINDS = {
     "429": (10, ["request"]),
     "500": (10, ["request"]),
     "cut": (12, ["reply"]),
-    "stall": (5, ["reply"]),
+    "stall": (3, ["reply"]),
     "malformed": (12, ["reply"]),
     "kill-cli": (16, ["start-up", "reply", "tool", "commit"]),
-    "kill-veil": (10, ["start-up", "reply", "tool", "commit"]),
+    "kill-veil": (7, ["start-up", "reply", "tool", "commit"]),
+    "signal": (3, ["reply", "tool", "commit"]),
+    "cancel": (50, ["reply", "tool", "commit"]),
     "brief-lock": (7, ["reply", "tool"]),
-    "long-lock": (2, ["start-up", "reply", "tool"]),
-    "full-disk": (5, ["start-up", "reply", "tool"]),
+    "long-lock": (1, ["start-up", "reply", "tool"]),
+    "full-disk": (3, ["start-up", "reply", "tool"]),
+    "restart-db": (16, ["reply", "tool"]),
+    "stop-worker": (5, ["reply", "tool"]),
+    "kill-undo": (25, ["undo"]),
+}
+_EVERYWHERE = ("401", "402", "429", "500", "cut", "stall", "malformed", "kill-cli")
+_LOCAL = (*_EVERYWHERE, "kill-veil", "signal", "brief-lock", "long-lock", "full-disk")
+_SHARED = (*_EVERYWHERE, "kill-veil", "signal", "restart-db", "stop-worker")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One part of the product, as the storm exercises it."""
+
+    kinds: tuple[str, ...] = _LOCAL
+    tools: tuple[str, ...] = ("count", "count", "count", "edit", "edit", "write")
+    sessions: int = 1
+
+
+PARTS = {
+    "tasks": Part(),
+    "summaries": Part(tools=("loud",)),
+    "subagents": Part(tools=("count", "edit", "agent")),
+    "processes": Part(tools=("count", "process")),
+    "callers": Part((*_EVERYWHERE, "cancel", "brief-lock"), ("count", "count", "edit", "write", "agent")),
+    "background": Part(sessions=3),
+    "batches": Part(sessions=8),
+    "pg-tasks": Part(_SHARED, ("count",), 3),
+    "pg-batches": Part(_SHARED, ("count",), 10),
 }
 
 
@@ -29,7 +61,7 @@ class Fault:
     kind: str
     moment: str
     step: int
-    """It strikes at the first chance once the agent has come this far."""
+    """It strikes at the first chance once the agents have made this many steps between them."""
     dial: float
     """From 0 to 1: how much of the reply gets through, how late the kill comes, how much room is left."""
 
@@ -37,30 +69,44 @@ class Fault:
 @dataclass(frozen=True)
 class Plan:
     seed: str
+    part: str
     chain: list[str]
     retries: int
-    jobs: list[Job]
-    """The tasks of one session."""
+    sessions: list[list[Job]]
+    """The tasks of each."""
     faults: list[Fault]
 
+    @property
+    def jobs(self):
+        return [job for session in self.sessions for job in session]
 
-def draw(seed, kinds=tuple(KINDS), faults=20):
-    chance = random.Random(seed)
-    numbers = itertools.count(1)
 
-    def batch():
-        tools = chance.choices(["count", "edit", "write"], [3, 2, 1], k=chance.choice([1, 1, 2, 3]))
-        return [Effect(next(numbers), tool) for tool in tools]
+def draw(seed, faults, kinds=tuple(KINDS), engines=None):
+    """`seed` begins with the name of a part. Unless `engines` are given, half of the chains have no CLI."""
+    name = seed.partition(".")[0]
+    part, chance, numbers = PARTS[name], random.Random(seed), itertools.count(1)
+    engines = engines or chance.choice([ENGINES, ENGINES[:2]])
+    chain = chance.choices(engines, k=chance.choice([2, 6, 12, 18, 24, 24, 32, 32]))
 
-    def fault(steps):
-        (kind,) = chance.choices(kinds, [KINDS[kind][0] for kind in kinds])
-        return Fault(kind, chance.choice(KINDS[kind][1]), chance.randrange(steps), chance.random())
+    def job(steps, depth=0):
+        return Job(next(numbers), [batch(depth) for _ in range(max(2, steps))])
 
-    chain = chance.choices(ENGINES, k=chance.choice([1, 2, 3, 6, 9, 9, 12, 12]))
-    tasks = chance.randint(1, 2)
-    jobs = [
-        Job(number + 1, [batch() for _ in range(max(2, faults * 3 // 4 // tasks))]) for number in range(tasks)
+    def batch(depth):
+        tools = chance.choices(part.tools, k=chance.choice([1, 1, 2, 3]))
+        return [job(2, depth + 1) if tool == "agent" and depth < 2 else effect(tool) for tool in tools]
+
+    def effect(tool):
+        fenced = tool == "process" or name.startswith("pg-")
+        return Effect(next(numbers), tool.replace("agent", "count"), fenced)
+
+    tasks = chance.randint(1, 2) if part.sessions == 1 else 1
+    size = faults * 2 // (9 if "agent" in part.tools else 3) // tasks // part.sessions
+    sessions = [[job(size) for _ in range(tasks)] for _ in range(part.sessions)]
+    steps = sum(len(each.batches) + 1 for session in sessions for job in session for each in job.family)
+    kinds = [kind for kind in part.kinds if kind in kinds]
+    kinds = [kind for kind in kinds if kind != "kill-cli" or set(chain) - set(ENGINES[:2])]
+    drawn = [
+        Fault(kind, chance.choice(KINDS[kind][1]), chance.randrange(steps * 9 // 10), chance.random())
+        for kind in (chance.choices(kinds, [KINDS[kind][0] for kind in kinds], k=faults) if kinds else ())
     ]
-    steps = sum(len(job.batches) + 1 for job in jobs)
-    drawn = sorted((fault(steps) for _ in range(faults)), key=lambda fault: fault.step)
-    return Plan(seed, chain, chance.choice([0, 2, 2]), jobs, drawn)
+    return Plan(seed, name, chain, chance.choice([0, 2, 2]), sessions, sorted(drawn, key=lambda f: f.step))

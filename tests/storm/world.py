@@ -12,26 +12,45 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import VEIL
-
-PATIENCE = 180
-"""Seconds without an event after which a run counts as hung."""
+PATIENCE = 90
+"""Seconds without progress after which something counts as hung."""
 
 
-class World:
-    """All that Veil and the CLIs keep is on `disk`. The project is not, so that its files stay evidence."""
+class Patience:
+    """A clock that stands still while the processes wait for a CPU, so that a slow machine fails nothing.
+
+    It counts the time in which all of them sleep, and the CPU time that they use.
+    """
+
+    def __init__(self, processes, seconds=None):
+        self._processes, self._left = processes, seconds or PATIENCE
+        self._looked, self._used = time.monotonic(), {}
+
+    def lasts(self):
+        if (passed := time.monotonic() - self._looked) >= 1:
+            working, used = False, {}
+            for process in self._processes():
+                with suppress(psutil.Error, OSError):
+                    used[process] = sum(process.cpu_times()[:2])
+                    threads = Path(f"/proc/{process.pid}/task").glob("*/stat")
+                    working |= any(stat.read_text().rpartition(") ")[2][0] in "RD" for stat in threads)
+            spent = sum(now - self._used.get(process, now) for process, now in used.items())
+            self._left -= spent if working else min(passed, 2)
+            self._looked, self._used = time.monotonic(), used
+        return self._left > 0
+
+
+class Machine:
+    """A home folder and a temporary one. Machines share the project, and only PostgreSQL besides."""
 
     def __init__(self, folder):
-        self.folder, self.project, self.disk = folder, folder / "project", folder / "disk"
-        self.home, self.tmp = self.disk / "home", self.disk / "tmp"
-        self.database = self.home / ".veil" / "veil.db"
-        self.project.mkdir()
-        self.disk.mkdir()
+        self.home, self.tmp = folder / "home", folder / "tmp"
+        self.veil = self.home / ".veil"
 
     def furnish(self, settings):
-        self.tmp.mkdir()
-        self.database.parent.mkdir(parents=True)
-        self.database.with_name("settings.json").write_text(json.dumps(settings))
+        self.tmp.mkdir(parents=True)
+        self.veil.mkdir(parents=True)
+        (self.veil / "settings.json").write_text(json.dumps(settings))
 
     def environment(self):
         """Nothing of the user's, but for the way to the code under test."""
@@ -54,65 +73,97 @@ class World:
                     found.append(process)
         return found
 
+
+class World:
+    """All that Veil and the CLIs keep is on `disk`. The project is not, so that its files stay evidence."""
+
+    def __init__(self, folder):
+        self.folder, self.project, self.disk = folder, folder / "project", folder / "disk"
+        self.marks = folder / "marks"
+        """Each of the agent's commands leaves a file here as it begins."""
+        self.machines = [Machine(self.disk), Machine(self.disk / "1"), Machine(self.disk / "2")]
+        self.database = self.machines[0].veil / "veil.db"
+        self.postgres = None
+        """The cluster that holds the database, if that is not SQLite."""
+        for each in self.project, self.disk, self.marks:
+            each.mkdir()
+
     def connect(self, mode):
         return closing(sqlite3.connect(f"file:{self.database}?mode={mode}", uri=True, timeout=0))
 
     def rows(self, query):
         """Read-only, so that it is Veil that recovers the log after a crash."""
-        try:
-            with self.connect("ro") as connection:
-                return connection.execute(query).fetchall()
-        except sqlite3.OperationalError as error:
-            if self.database.exists() and not any(word in str(error) for word in ("no such", "readonly")):
-                raise
-            return []  # Veil was stopped before it had made its tables
+        if self.postgres:
+            return self.postgres.rows(query)
+        while True:
+            try:
+                with self.connect("ro") as connection:
+                    return connection.execute(query).fetchall()
+            except sqlite3.OperationalError as error:
+                if not self.database.exists() or any(word in str(error) for word in ("no such", "readonly")):
+                    return []  # Veil was stopped before it had made its tables
+                if "locked" not in str(error):
+                    raise
+                time.sleep(0.05)
 
     def messages(self):
-        return [json.loads(body) for (body,) in self.rows("SELECT body FROM messages ORDER BY seq")]
+        """By session."""
+        found = {}
+        for session, body in self.rows("SELECT session_id, body FROM messages ORDER BY seq"):
+            found.setdefault(session, []).append(json.loads(body))
+        return found
 
     def tasks(self):
-        return [json.loads(state) for (state,) in self.rows("SELECT state FROM tasks ORDER BY created_at")]
+        """Those that the user asked for."""
+        query = "SELECT state FROM tasks WHERE parent_id IS NULL ORDER BY created_at"
+        return [json.loads(state) for (state,) in self.rows(query)]
 
 
 class Run:
-    """One `veil` process."""
+    """One process of Veil's."""
 
-    def __init__(self, world, arguments):
-        self.events, self.stderr = [], ""
-        self.killed = self.hung = False
+    def __init__(self, world, machine, command):
+        self.machine, self.command = machine, command
+        self.events, self.stdout, self.stderr = [], "", ""
+        self.killed = self.signalled = self.hung = False
         self.process = subprocess.Popen(
-            [*VEIL, *arguments, "--stream-json"],
+            command,
             cwd=world.project,
-            env=world.environment(),
+            env=machine.environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
         )
+        with suppress(OSError):  # Linux weighs sessions against each other, whatever `nice` says
+            Path(f"/proc/{self.process.pid}/autogroup").write_text(str(os.nice(0)))
         self._readers = [threading.Thread(target=read) for read in (self._read_events, self._read_stderr)]
         for reader in self._readers:
             reader.start()
 
     def _read_events(self):
         for line in self.process.stdout:
-            if line.endswith("\n"):  # else a kill cut it short
+            if not line.startswith('{"'):
+                self.stdout += line
+            elif line.endswith("\n"):  # else a kill cut it short
                 self.events.append(json.loads(line))
 
     def _read_stderr(self):
-        self.stderr = self.process.stderr.read()
+        for line in self.process.stderr:
+            self.stderr += line
 
     @property
     def alive(self):
         return self.process.poll() is None
 
     def of_type(self, type, since=0):
-        return [event for event in self.events[since:] if event["type"] == type]
+        return [event for event in self.events[since:] if event.get("type") == type]
 
-    def until(self, condition, seconds=PATIENCE):
-        """Whether the condition came true in time, and while the process lived."""
-        deadline = time.monotonic() + seconds
-        while self.alive and time.monotonic() < deadline:
+    def until(self, condition):
+        """Whether the condition came true while the process lived, and before it had hung."""
+        patience = Patience(self.machine.processes)
+        while self.alive and patience.lasts():
             if condition():
                 return True
             time.sleep(0.005)
@@ -120,29 +171,27 @@ class Run:
 
     def lasts(self, seconds):
         """Wait that long, or for the end of the process. Returns whether it still lives."""
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(seconds)
+        deadline = time.monotonic() + seconds
+        while self.alive and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, 0.05))
         return self.alive
 
-    def cli(self):
-        """The `claude` or `codex` process that it is running, if any."""
+    def clis(self):
+        """The `claude` and `codex` processes that it is running."""
+        found = []
         with suppress(psutil.Error):
             for child in psutil.Process(self.process.pid).children():
                 if child.name() in ("claude", "codex") and child.status() != psutil.STATUS_ZOMBIE:
-                    return child
-        return None
+                    found.append(child)
+        return found
 
     def kill(self):
         self.killed = True
         self.process.kill()
 
-    def finish(self):
-        heard = 0
-        while self.lasts(PATIENCE):
-            if heard == len(self.events):
-                self.hung = True
-                self.kill()
-            heard = len(self.events)
-        with self.process:
-            for reader in self._readers:
-                reader.join()
+    def drain(self):
+        """Once it has ended: take in the last of its output."""
+        for reader in self._readers:
+            reader.join()
+        self.process.stdout.close()
+        self.process.stderr.close()
