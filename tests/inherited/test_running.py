@@ -207,7 +207,7 @@ async def test_on_the_server_the_page_has_the_rights_and_a_script_is_asked(chain
             {"name": "git:fix", "description": "Fixes.", "argument_hint": "NAME", "alias": "fix"}
         ]
         setup = await api.ok("GET", "/setup")
-        assert (setup["permission_mode"], len(setup["commands"])) == ("default", 1)
+        assert (setup["permission_mode"], len(await api.ok("GET", "/commands"))) == ("default", 1)
         task = await api.ok("POST", f"{session}/messages", {"prompt": "/fix a"})
         (approval,) = await api.until("/approvals", bool)
         await api.ok("POST", f"/approvals/{approval['approval_id']}", {"answer": "no"})

@@ -32,7 +32,6 @@ class SessionSetup:
     """Less a provider that is no longer in the settings."""
     turn: TurnSetup | None
     """The latest turn, unless that is completed. Options of its own may set it apart."""
-    commands: list[Command]
 
 
 class Setups:
@@ -42,7 +41,7 @@ class Setups:
     async def get(self, session_id: str | None, agent: str | None, mode: AgentMode) -> SessionSetup:
         """Of a stored session, or else of a new one. Raises what would keep a turn from starting."""
         info, _, config = await self._pool.locate(session_id, agent, mode)
-        config = replace(config, attended=True)
+        config = replace(config, attended=mode == "chat")
         chosen, choices = config.agent(info.agent, info.mode), routing.usable(config, info.choices)
         options, turn = TurnOptions(**asdict(choices)), None
         if info.task_id and (task := await self._tasks.get(info.task_id)).status != "completed":
@@ -54,9 +53,15 @@ class Setups:
             held = running.mode() if running else narrowest(held, choices.permission_mode or held)
             turn = TurnSetup(task.task_id, held, chain)
         held, chain = await run_sync(_resolve, config, chosen, options)
-        opened = next((each for each in self._pool.open_sessions if each.id == info.session_id), None)
-        commands = await (opened.commands() if opened else run_sync(listing, config, chosen, ()))
-        return SessionSetup(held, chain, list(config.settings.providers), choices, turn, commands)
+        return SessionSetup(held, chain, list(config.settings.providers), choices, turn)
+
+    async def commands(self, session_id: str | None, agent: str | None, mode: AgentMode) -> list[Command]:
+        """MCP servers' prompts are among them only while the session is open."""
+        info, _, config = await self._pool.locate(session_id, agent, mode)
+        if opened := next((each for each in self._pool.open_sessions if each.id == info.session_id), None):
+            return await opened.commands()
+        config = replace(config, attended=mode == "chat")
+        return await run_sync(listing, config, config.agent(info.agent, info.mode), ())
 
 
 def _resolve(config: Configuration, agent: Agent, options: TurnOptions) -> tuple[PermissionMode, list[str]]:

@@ -1,16 +1,19 @@
 """What requests may hold. An unknown field is a mistake, never ignored."""
 
 from base64 import b64decode
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from veil.core.asking import Decision
 from veil.core.batches import CONCURRENCY, BatchOrder, Item
 from veil.core.errors import ToolError, UsageError
 from veil.core.images import fit
 from veil.core.messages import MAX_IMAGES, Image
 from veil.core.tasks import PermissionMode, TurnOptions, check_prompt
 from veil.core.wording import one_line
+from veil.runtime.askers import decision
 from veil.runtime.batch.batches import MAX_CONCURRENCY
 from veil.runtime.batch.reading import MAX_ITEMS
 
@@ -159,4 +162,14 @@ class Said(Body):
 
 class Answer(Body):
     answer: Words
-    """To an approval: `once`, `session`, `no`, or any other text, which denies it with that reason."""
+    """To an approval: `once`, `session`, `always`, `no`, or any other text, which denies it with that reason.
+    `once` has a plan carried out in the mode `default`, and `session` in `acceptEdits`."""
+    plan: Annotated[str, Field(min_length=1, max_length=100_000)] | None = None
+    """The plan, as you have edited it."""
+    provider: Name | None = None
+    """Who is to carry the plan out."""
+
+    def given(self) -> str | Decision:
+        if self.plan is None and self.provider is None:
+            return self.answer
+        return replace(decision(self.answer), plan=self.plan, provider=self.provider)

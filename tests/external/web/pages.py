@@ -28,7 +28,7 @@ async def opened(browser, link):
         try:
             yield page
         finally:
-            assert faults == []
+            assert not faults, faults
 
 
 def link_to(api):
@@ -52,7 +52,7 @@ async def check_layout(page, name):
             await page.set_viewport_size(size)
             for scheme in ("dark", "light"):
                 await page.emulate_media(color_scheme=scheme)
-                await page.wait_for_function("!document.querySelector('[aria-disabled]')")
+                await expect(page.locator("[aria-disabled]")).to_have_count(0)
                 await page.screenshot(path=Path(folder) / f"{name}-{width}-{scheme}.png")
     await page.set_viewport_size(WIDE)
 

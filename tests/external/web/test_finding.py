@@ -35,8 +35,9 @@ async def test_a_long_session_and_searching_in_it(browser, chain, project):
 
         async def shown():
             """The numbers of the questions that are loaded. Each call has its own result."""
-            numbers = [int(text.split()[1]) for text in await page.locator(".prose").all_inner_texts()]
-            assert await page.locator(".outcome").all_inner_texts() == [f"result {n}" for n in numbers]
+            runs = await page.locator(".run:not(:has(+ .gap)) :is(.prose, .outcome)").all_inner_texts()
+            numbers = [int(text.split()[1]) for text in runs[::2]]
+            assert runs[1::2] == [f"result {number}" for number in numbers]
             return numbers
 
         oldest = page.get_by_text(f"Answer {(first := (await shown())[0])}")

@@ -93,7 +93,7 @@ async def test_approvals_and_the_mode(browser, chain, project):
         await expect(page.locator(".draft")).to_have_text("Working")
         await page.reload()  # in mid-reply
         await expect(page.locator(".draft")).to_have_text("Working")
-        await expect(page.locator(".call .outcome")).to_have_text(["no output", "denied", "denied"])
+        await expect(page.locator(".call .outcome")).to_have_text(["[No output]", "denied", "denied"])
         await box(page).dispatch_event("keydown", {"key": "Escape", "isComposing": True})
         await box(page).dispatch_event("keydown", {"key": "Escape", "keyCode": 229})
         await page.reload()

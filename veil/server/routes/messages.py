@@ -45,7 +45,7 @@ async def send_message(
 @router.get("/sessions/{session_id}/commands", response_model=list[Command])
 async def list_commands(runtime: TheRuntime, session_id: Id) -> Json:
     """What a prompt can start with, after `/`: the user's commands and skills, and MCP servers' prompts."""
-    return Json((await runtime.setups.get(session_id, None, "chat")).commands)
+    return Json(await runtime.setups.commands(session_id, None, "chat"))
 
 
 @router.post("/sessions/{session_id}/steer", response_model=Task, status_code=202)

@@ -14,6 +14,9 @@ from veil.server.routes.common import After, Id, TheRuntime
 
 router = APIRouter(include_in_schema=False)
 
+AgentName = Annotated[str | None, Query(max_length=200)]
+Mode = Literal["chat", "task"]
+
 _PAGE = 50
 
 
@@ -52,7 +55,13 @@ def _entries(messages: Sequence[Message]) -> list[JsonObject]:
 async def show_setup(
     runtime: TheRuntime,
     session_id: Annotated[str | None, Query(max_length=200)] = None,
-    agent: Annotated[str | None, Query(max_length=200)] = None,
-    mode: Literal["chat", "task"] = "chat",
+    agent: AgentName = None,
+    mode: Mode = "chat",
 ) -> Json:
     return Json(await runtime.setups.get(session_id, agent, mode))
+
+
+@router.get("/commands")
+async def list_first_commands(runtime: TheRuntime, agent: AgentName = None, mode: Mode = "chat") -> Json:
+    """Those that a new session would have."""
+    return Json(await runtime.setups.commands(None, agent, mode))

@@ -3,15 +3,16 @@
 from dataclasses import asdict, dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Path, Query
 
 from veil.core.asking import Request
 from veil.core.messages import JsonObject
 from veil.core.sessions import Branch, Match, SessionInfo, SessionRecord
 from veil.core.tasks import Status
-from veil.server.bodies import Forking, NewSession, Rewinding, SessionChanges
+from veil.server.bodies import MAX_SEQ, Forking, NewSession, Rewinding, SessionChanges
 from veil.server.replies import Json
 from veil.server.routes.common import Id, ThePage, TheRuntime, TopLevel
+from veil.tools.processes import ProcessInfo
 
 router = APIRouter(tags=["sessions"])
 
@@ -99,3 +100,18 @@ async def rewind_session(runtime: TheRuntime, session_id: Id, body: Rewinding | 
 async def show_tree(runtime: TheRuntime, session_id: Id) -> Json:
     """The session and those that its agent started, each with what it spent."""
     return Json(await runtime.sessions.tree(session_id))
+
+
+@router.get("/sessions/{session_id}/processes", response_model=list[ProcessInfo])
+async def list_processes(runtime: TheRuntime, session_id: Id) -> Json:
+    """The commands that its agent has started in the background, if this server ran those turns."""
+    return Json(await runtime.processes(session_id))
+
+
+@router.post("/sessions/{session_id}/processes/{process_id}/stop", response_model=list[ProcessInfo])
+async def stop_process(
+    runtime: TheRuntime, session_id: Id, process_id: Annotated[int, Path(ge=0, le=MAX_SEQ)]
+) -> Json:
+    """With all that it has started. The agent is told."""
+    await runtime.stop_process(session_id, process_id)
+    return Json(await runtime.processes(session_id))

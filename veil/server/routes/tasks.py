@@ -78,4 +78,4 @@ async def answer_approval(
     runtime: TheRuntime, approval_id: Annotated[str, Path(max_length=200)], body: Answer
 ) -> Json:
     """The task then goes on. A second answer gets 404."""
-    return Json(await runtime.approvals.answer(approval_id, body.answer))
+    return Json(await runtime.approvals.answer(approval_id, body.given()))

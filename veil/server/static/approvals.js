@@ -1,9 +1,10 @@
 // What waits for the user: calls to approve and questions to answer. The tab's title says so too.
 
-import { all, ignore, post } from "./api.js";
+import { all, call, get, ignore, post, query } from "./api.js";
 import { argumentsOf, diffOf, subject } from "./calls.js";
-import { action, deliberate, empty, h } from "./dom.js";
+import { action, button, deliberate, empty, fill, h, select } from "./dom.js";
 import { kept, saved } from "./drafts.js";
+import { markdown } from "./markdown.js";
 import { printable } from "./words.js";
 
 const watchers = new Set();
@@ -37,24 +38,49 @@ export function watchRequests(signal, watcher) {
   watcher(pending);
 }
 
-export const answer = ({ approval_id }, text, key) =>
-  post(`/approvals/${approval_id}`, { answer: text }, key).finally(() => refreshRequests().catch(ignore));
+/** By the call, since a request that is put again after a restart has a new id. */
+const draftName = (kind, { task_id, request }) => `${kind}:${task_id}:${request.call?.id ?? request.call_id}`;
+
+/** A plan goes with the edits that the user has made to it. */
+export async function answer(item, text, { key, provider } = {}) {
+  const body = { answer: text, plan: saved.get(draftName("plan", item)), provider };
+  await post(`/approvals/${item.approval_id}`, body, key).finally(() => refreshRequests().catch(ignore));
+  for (const kind of ["answer", "plan"]) saved.set(draftName(kind, item), null);
+}
 
 /** The prefix keeps a reason such as "ok" from being read as a yes. */
 export const denial = (reason) => (reason ? `No: ${reason}` : "no");
 
+/** A plan to read or to edit, and a choice of who carries it out. */
+function planParts(item) {
+  const [prose, who] = [h(".prose"), h("span")];
+  const editor = kept(h("textarea", { "aria-label": "The plan", rows: 16, hidden: true }, item.request.plan), draftName("plan", item));
+  const render = async () => fill(prose, await call("POST", "/markdown", { text: editor.value }).then(markdown, () => editor.value));
+  const flip = async () => {
+    if (!editor.hidden) await render();
+    [prose.hidden, editor.hidden, edit.textContent] = editor.hidden ? [true, false, "Preview"] : [false, true, "Edit"];
+    editor.focus();
+  };
+  const edit = button("Edit", flip, ".plain");
+  const offer = ({ providers }) => {
+    const options = [["", "On the same provider"], ...providers.map((name) => [name, `On ${name}`])];
+    if (providers.length > 1) fill(who, select("Who carries it out", options));
+  };
+  render();
+  get(query("/setup", { session_id: item.session_id })).then(offer, ignore);
+  return { body: [prose, editor], controls: [who, edit], provider: () => who.firstChild?.value || null };
+}
+
 function card(item, withLink) {
-  const { approval_id, task_id, session_id, title, request, elsewhere } = item;
-  // By the call, since a request that is put again after a restart has a new id.
-  const draft = `answer:${task_id}:${request.call?.id ?? request.call_id}`;
+  const { approval_id, session_id, title, request, elsewhere } = item;
+  const plan = request.plan && planParts(item);
   const give = async (text) => {
-    await answer(item, text);
-    saved.set(draft, null);
-    document.querySelector("main textarea")?.focus();
+    await answer(item, text, { provider: plan ? plan.provider() : null });
+    document.querySelector(".composer textarea")?.focus();
   };
   const choice = (label, text, spec) => deliberate(label, approval_id, () => give(text), spec);
   const form = ({ heading, body, field, choices, submit, read }) => {
-    const input = kept(h("input.grow", { "aria-label": field, placeholder: field, required: !read }), draft);
+    const input = kept(h("input.grow", { "aria-label": field, placeholder: field, required: !read }), draftName("answer", item));
     const onsubmit = action(() => give((read ?? String)(input.value.trim())));
     const controls = elsewhere ? h("p.muted", "Answer it in the terminal or editor that runs this turn.") : h(".row", choices, input, submit);
     const link = withLink && h("a", { href: `#/sessions/${session_id}` }, title || session_id);
@@ -68,15 +94,25 @@ function card(item, withLink) {
       submit: deliberate("Answer", approval_id, null, ".primary"),
     });
   }
-  const { call, diff, grant } = request;
+  if (plan) {
+    return form({
+      body: [h("p.muted", printable(request.reason)), plan.body],
+      heading: h(".row", h("b.grow", "Carry out this plan?"), !elsewhere && plan.controls),
+      field: "What should change",
+      choices: [choice("Yes, asking first", "once", ".primary"), choice("Yes, accepting edits", "session")],
+      submit: deliberate("Send back", approval_id, null),
+      read: denial,
+    });
+  }
+  const { diff, grant, savable } = request;
   return form({
-    body: [h("p.muted", printable(request.reason)), diff ? diffOf(diff) : argumentsOf(call)],
+    body: [h("p.muted", printable(request.reason)), diff ? diffOf(diff) : argumentsOf(request.call)],
     heading: [
-      h("p.asked", h("b", `Allow ${printable(call.name)}?`), h("code", printable(subject(call).slice(0, 1000)))),
-      grant && !elsewhere && h("p.muted", "For the session, this allows ", h("code", printable(grant)), "."),
+      h("p.asked", h("b", `Allow ${printable(request.call.name)}?`), h("code", printable(subject(request.call).slice(0, 1000)))),
+      grant && !elsewhere && h("p.muted", `For the session${savable ? ", or always" : ""}, this allows `, h("code", printable(grant)), "."),
     ],
     field: "Reason, if you deny",
-    choices: [choice("Allow once", "once", ".primary"), grant && choice("Allow for the session", "session")],
+    choices: [choice("Allow once", "once", ".primary"), grant && choice("Allow for the session", "session"), savable && choice("Allow always", "always")],
     submit: deliberate("Deny", approval_id, null, ".danger"),
     read: denial,
   });

@@ -3,13 +3,13 @@
 import { button, fill, h } from "./dom.js";
 import { count, printable } from "./words.js";
 
-const SUBJECTS = ["command", "pattern", "path", "url", "query", "question", "name", "agent", "scope", "seconds"];
+const SUBJECTS = ["command", "pattern", "path", "url", "query", "question", "plan", "name", "agent", "scope", "seconds"];
 const DIFF_LINES = 400;
 const OPEN_DIFF_LINES = 30;
 const LIVE_CHARACTERS = 4000;
 
 const json = (value) => JSON.stringify(value, null, 2);
-const block = (text, spec = "") => h(`pre${spec}`, { tabindex: 0 }, printable(text));
+export const block = (text, spec = "") => h(`pre${spec}`, { tabindex: 0 }, printable(text));
 
 export function subject(call, cwd) {
   if (call.malformed != null) return call.malformed;
@@ -24,9 +24,11 @@ export function subject(call, cwd) {
 /** All that the call was given, with nothing cut. */
 export function argumentsOf(call) {
   if (call.malformed != null) return block(call.malformed);
+  if (call.name === "present_plan") return block(String(call.arguments.plan));
   const { command, ...rest } = call.arguments;
   if (typeof command !== "string") return block(json(call.arguments));
-  return [block(command, ".command"), Object.keys(rest).length > 0 && block(json(rest))];
+  const others = Object.entries(rest).map(([name, value]) => `${name}: ${JSON.stringify(value)}`);
+  return [block(command, ".command"), others.length > 0 && block(others.join(", "))];
 }
 
 /** Without the two lines that name the file. */
@@ -52,6 +54,7 @@ export const lineCounts = (added, removed) => [h("span.good", `+${added}`), " ",
 function outcome(call, result, denied) {
   if (denied) return h("span.warn", "denied");
   if (result.is_error) return h("span.bad", call.name === "bash" ? lastLine(result.text) : "failed");
+  if (call.name === "present_plan") return result.text.startsWith("The user approved") ? "approved" : "sent back";
   if (result.diff) {
     const lines = changedLines(result.diff);
     const signed = (sign) => lines.filter((line) => line[0] === sign).length;

@@ -17,13 +17,14 @@ export class Choices {
 
   /** `setup` is the server's, and `chosen` is what the user has chosen. */
   show({ permission_mode, chain, providers }, chosen) {
-    this.#shown = { permission_mode, chain, providers, alone: Boolean(chosen.provider), prefer: chosen.prefer };
+    this.#shown = { permission_mode, chain, providers, alone: Boolean(chosen.provider), prefer: chosen.prefer, model: chosen.model };
     this.#draw(this.#shown);
   }
 
   get options() {
     const [mode, provider] = this.element.querySelectorAll("select");
-    return { permission_mode: mode?.value, prefer: provider?.value || null };
+    const prefer = provider?.value || null;
+    return { permission_mode: mode?.value, prefer, model: prefer && prefer === this.#shown.prefer ? this.#shown.model : null };
   }
 
   #draw = whenChanged((shown) => this.#redraw(shown));
@@ -76,6 +77,7 @@ export async function freshChoices(name, mode, changed) {
   return {
     controls: [agents.length > 1 && agent, choices.element],
     load: () => choose({}),
+    commands: () => get(query("/commands", { agent: agent.value, mode })),
     read: () => ({ agent: agent.value, options: choices.options, chosen: { permission_mode: chosen.permission_mode, prefer: chosen.prefer } }),
   };
 }

@@ -7,19 +7,24 @@ const COMMANDS_SHOWN = 8;
 /** Offers the commands that fit, while the box holds nothing but the start of one. */
 class CommandMenu {
   element = h(".commands", { role: "listbox", "aria-label": "Commands" });
-  commands = [];
   #draft;
+  #load;
+  /** Loaded each time that a command is begun. */
+  #commands = null;
   #fitting = [];
   #chosen = 0;
 
-  constructor(draft) {
-    this.#draft = draft;
+  constructor(draft, load) {
+    [this.#draft, this.#load] = [draft, load];
   }
 
-  update() {
+  async update() {
     const typed = /^\/(\S*)$/.exec(this.#draft.box.value)?.[1].toLowerCase();
+    if (typed == null) return this.close();
+    const [text, commands] = [this.#draft.box.value, await (this.#commands ??= this.#load().catch(() => []))];
+    if (text !== this.#draft.box.value) return;
     const place = ({ name }) => name.toLowerCase().indexOf(typed);
-    const fitting = typed == null ? [] : this.commands.filter((command) => place(command) >= 0);
+    const fitting = commands.filter((command) => place(command) >= 0);
     this.#show(fitting.sort((a, b) => place(a) - place(b) || a.name.localeCompare(b.name)).slice(0, COMMANDS_SHOWN));
   }
 
@@ -36,6 +41,7 @@ class CommandMenu {
   }
 
   close() {
+    this.#commands = null;
     this.#show([]);
   }
 
@@ -65,10 +71,10 @@ export class Composer {
   #stop;
   #submit = h("button.primary");
 
-  /** `send()` sends the draft, and `stop()` stops the turn. `controls` go below the box. */
-  constructor(draft, label, { send, stop }, ...controls) {
+  /** `send()` sends the draft, `stop()` stops the turn, and `commands()` loads them. `controls` go below the box. */
+  constructor(draft, label, { send, stop, commands }, ...controls) {
     this.#draft = draft;
-    this.#menu = new CommandMenu(draft);
+    this.#menu = new CommandMenu(draft, commands);
     this.#stop = button("Stop", stop, ".danger");
     draft.box.ariaLabel = label;
     const picker = h("input", { type: "file", accept: "image/png,image/jpeg,image/gif,image/webp", multiple: true, hidden: true });
@@ -83,13 +89,8 @@ export class Composer {
     };
     const events = { onsubmit, oninput: () => this.#menu.update(), onkeydown: (event) => this.#press(event) };
     const attach = button("Attach", () => picker.click(), ".plain");
-    const row = h(".row", h(".row.grow", controls), picker, attach, this.#stop, this.#submit);
+    const row = h(".row", h(".row.grow", controls), h(".row", picker, attach, this.#stop, this.#submit));
     this.element = h("form.composer", events, this.#menu.element, draft.element, row);
-  }
-
-  set commands(commands) {
-    this.#menu.commands = commands;
-    this.#menu.update();
   }
 
   /** What sending will do, as the button's word and the empty box's. */

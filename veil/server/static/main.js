@@ -8,7 +8,7 @@ import { guardClicks } from "./clicks.js";
 import { button, empty, fill, h } from "./dom.js";
 import { providersView, refreshProviders } from "./providers.js";
 import { sessionView } from "./session.js";
-import { markCurrent, refreshSessions } from "./sidebar.js";
+import { markCurrent, refreshSessions, searchedWords } from "./sidebar.js";
 import { startView } from "./start.js";
 import { taskView } from "./task.js";
 import { tasksView } from "./tasks.js";
@@ -70,7 +70,7 @@ async function enter() {
   byId("app").hidden = false;
   byId("token").value = "";
   refreshRequests().then(refreshSessions).catch(ignore);
-  poll(signal, refreshSessions);
+  poll(signal, async () => searchedWords() || refreshSessions());
   poll(signal, refreshRequests, { always: true }); // for the tab's title
   // Seldom, since with no providers in the settings each request makes the server look for some.
   poll(signal, refreshProviders, { seconds: 30 });

@@ -4,7 +4,7 @@ import { all, call } from "./api.js";
 import { setTitle } from "./approvals.js";
 import { badge, deliberate, h, table } from "./dom.js";
 import { live } from "./live.js";
-import { colour, duration, engine } from "./words.js";
+import { colour, duration, engine, moment } from "./words.js";
 
 const WINDOWS = { five_hour: "5 hours", seven_day: "7 days" };
 
@@ -20,10 +20,10 @@ export async function refreshProviders() {
 
 const until = (time) => duration(time - Date.now() / 1000);
 
-function plan({ window, used_percent, resets }) {
+function plan({ window, used_percent, resets, reported_at }) {
   const [left, name] = [Math.max(0, Math.round(100 - used_percent)), WINDOWS[window] ?? window.replaceAll("_", " ")];
   const meter = h(".progress", { role: "meter", "aria-label": `Left of ${name}`, "aria-valuenow": left }, h(`i.${left > 10 ? "completed" : "limit"}`, { style: { width: `${left}%` } }));
-  return h(".quota", meter, h("small", `${left}% left of ${name}`, resets && h("span.muted", `, resets in ${resets}`)));
+  return h(".quota", meter, h("small", `${left}% left of ${name}`, h("span.muted", resets && `, resets in ${resets}`, reported_at && [" (as of ", moment(reported_at), ")"])));
 }
 
 export async function providersView(signal) {
@@ -33,7 +33,7 @@ export async function providersView(signal) {
       .map((one) => ({
         ...one,
         left: one.cooldown && until(one.cooldown.until),
-        quota: (one.quota ?? []).map((window) => ({ ...window, resets: window.resets_at && until(window.resets_at) })),
+        quota: one.quota.map((window) => ({ ...window, resets: window.resets_at && until(window.resets_at) })),
       }));
   const draw = (providers, refresh) => {
     const row = ({ name, type, model, position, cooldown, left, quota }) => {

@@ -8,10 +8,20 @@ import { SETTLE_MS } from "./clicks.js";
 import { Composer } from "./composer.js";
 import { badge, button, checkbox, confirmed, deliberate, empty, fill, h, toast, whenChanged } from "./dom.js";
 import { Draft, kept, saved } from "./drafts.js";
+import { processList } from "./processes.js";
 import { refreshProviders } from "./providers.js";
 import { openSession, refreshSessions, searchedWords } from "./sidebar.js";
 import { Transcript } from "./transcript.js";
 import { MODES, RESUMABLE, activity, count, folder, isFork, moment, spent } from "./words.js";
+
+/** The button's word and the empty box's, by what the box is for. */
+const OFFERS = {
+  message: ["Send", "Message the agent"],
+  steering: ["Steer", "Steer the running turn. Esc stops it."],
+  question: ["Answer", "Answer the question"],
+  approval: ["Deny with this", "Deny the call, and say what to do instead"],
+  plan: ["Send back with this", "Say what the plan should do differently"],
+};
 
 /** With `seq`, it opens at that message. */
 export async function sessionView(signal, typedId, seq) {
@@ -54,7 +64,9 @@ class SessionView {
   constructor(page, setup, signal) {
     const id = page.session.session_id;
     [this.#path, this.#signal, this.#draft] = [`/sessions/${id}`, signal, Draft.named(id)];
-    const handlers = { send: () => this.#submit(), stop: () => post(`${this.#path}/stop`) };
+    // Steering text and answers are taken as they are.
+    const commands = async () => (this.#request || this.#task?.status === "running" ? [] : get(`${this.#path}/commands`));
+    const handlers = { send: () => this.#submit(), stop: () => post(`${this.#path}/stop`), commands };
     this.#composer = new Composer(this.#draft, "Message", handlers, this.#choices.element);
     this.#open(page);
     [this.#session, this.#task] = [page.session, page.task];
@@ -64,6 +76,7 @@ class SessionView {
     this.element = h(".session", this.#header, this.#scroller, h(".column", this.#composer.element));
     watchRequests(signal, (open) => this.#offer(open.find((item) => item.session_id === id && !item.elsewhere)));
     this.#drawWork().catch(ignore);
+    processList(signal, this.#path).then((list) => this.#changes.before(list), ignore);
   }
 
   async openAt(seq) {
@@ -168,7 +181,6 @@ class SessionView {
     if (setup instanceof Error) return setup.status && !this.#setup && fill(this.#choices.element, h("span.bad", setup.message));
     this.#setup = setup;
     this.#choices.show(setup, setup.choices);
-    this.#composer.commands = setup.commands;
     this.#drawStatus();
   }
 
@@ -209,6 +221,7 @@ class SessionView {
     const resume = () => this.#choosing.then(() => post(`/tasks/${task.task_id}/resume`, this.#choices.options));
     const facts = [
       task.sleeping_until && ["until ", moment(task.sleeping_until)],
+      resumable && task.resets_at && ["a provider is due at ", moment(task.resets_at)],
       news,
       mode && h("b.warn", `This turn: ${mode}`),
       route && !resumable && `This turn starts on ${route}`,
@@ -239,14 +252,12 @@ class SessionView {
   /** Say what the message box will do. An approval of a turn that still runs leaves it free for steering. */
   #offer(item) {
     const running = this.#task?.status === "running";
-    const request = item?.request.type === "question" || this.#task?.status === "waiting" ? item : null;
+    const request = item?.request.type === "question" || item?.request.plan || this.#task?.status === "waiting" ? item : null;
     // What was being typed when the request came is not its answer, until the user has had time to see it.
     if (request && request.approval_id !== this.#request?.approval_id) this.#answersFrom = this.#draft.box.value ? performance.now() + SETTLE_MS : 0;
     this.#request = request;
-    const [verb, hint] = !request
-      ? running ? ["Steer", "Steer the running turn. Esc stops it."] : ["Send", "Message the agent"]
-      : request.request.type === "question" ? ["Answer", "Answer the question"] : ["Deny with this", "Deny the call, and say what to do instead"];
-    this.#composer.offer(verb, hint, { stoppable: running });
+    const purpose = request ? (request.request.plan ? "plan" : request.request.type) : running ? "steering" : "message";
+    this.#composer.offer(...OFFERS[purpose], { stoppable: running });
   }
 
   async #submit() {
@@ -254,7 +265,7 @@ class SessionView {
     if (!request) return this.#draft.send((message) => this.#send(message));
     if (performance.now() < this.#answersFrom) return;
     const worded = request.request.type === "question" ? String : denial;
-    return this.#draft.send(({ text, key }) => answer(request, worded(text.trim()), key), { withImages: false });
+    return this.#draft.send(({ text, key }) => answer(request, worded(text.trim()), { key }), { withImages: false });
   }
 
   /** The server steers with it if a turn runs by then. */

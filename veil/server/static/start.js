@@ -10,10 +10,9 @@ import { engine } from "./words.js";
 
 export async function startView(signal) {
   const [draft, about] = [Draft.named("new"), h(".about")];
-  const choices = await freshChoices("choices:new", "chat", ({ chain, commands }, { description }, { prefer }) => {
+  const choices = await freshChoices("choices:new", "chat", ({ chain }, { description }, { prefer }) => {
     const names = new Set([prefer, ...chain].filter(Boolean).map((route) => route.split("/")[0]));
     fill(about, h(".row", [...names].map((name, index) => [index > 0 && "→", engine(name)])), h("p.muted", description));
-    composer.commands = commands;
   });
   let path;
   const deliver = async ({ text, images, key }) => {
@@ -34,7 +33,7 @@ export async function startView(signal) {
     saved.set("choices:new", null);
     if (!signal.aborted) openSession(session_id);
   };
-  const composer = new Composer(draft, "Message", { send: () => draft.send(deliver) }, choices.controls);
+  const composer = new Composer(draft, "Message", { send: () => draft.send(deliver), commands: choices.commands }, choices.controls);
   await choices.load();
   return h(".start", h("h1", "One conversation, any engine"), about, composer.offer("Send", "Message the agent").element);
 }

@@ -31,9 +31,8 @@ async function taskBox(queued) {
   const [draft, label, racers] = [Draft.named("task"), "A job for the background", h(".row")];
   const verify = kept(h("input.grow", { "aria-label": "Check", placeholder: "A command that must pass, such as pytest" }), "verify");
   const worktree = checkbox("In a worktree");
-  const choices = await freshChoices("choices:task", "task", ({ providers, commands }) => {
+  const choices = await freshChoices("choices:task", "task", ({ providers }) => {
     if (providers.length > 1 && !racers.hasChildNodes()) fill(racers, "Race:", providers.map((value) => checkbox(value, { value })));
-    composer.commands = commands;
   });
   const deliver = async ({ text, images, key }) => {
     const { agent, options } = choices.read();
@@ -42,7 +41,8 @@ async function taskBox(queued) {
     await post("/tasks", { prompt: text, images: images.map(({ data }) => data), agent, worktree: worktree.control.checked, ...options, ...more }, key);
     queued();
   };
-  const composer = new Composer(draft, label, { send: () => draft.send(deliver) }, choices.controls).offer("Queue", label);
+  const handlers = { send: () => draft.send(deliver), commands: choices.commands };
+  const composer = new Composer(draft, label, handlers, choices.controls).offer("Queue", label);
   composer.element.append(h(".row.more", verify, worktree, racers));
   await choices.load();
   return composer.element;
