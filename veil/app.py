@@ -79,6 +79,7 @@ async def open_runtime(
                 if tracer is not None:
                     host.events.subscribe(tracer)
                 try:
+                    await runtime.pool.worktrees.sweep(config)
                     yield runtime
                 finally:
                     await runtime.close()

@@ -4,9 +4,12 @@ import stat
 import subprocess
 from pathlib import Path
 
+from veil.testing import Call
+
 IDENTITY = (
     'git() { command git -c user.name=t -c user.email=t@example.com -c protocol.file.allow=always "$@"; }'
 )
+COMMIT = "git -c user.name=a -c user.email=a@example.com commit -am work"
 
 
 def sh(script):
@@ -27,3 +30,11 @@ def tree(top="."):
 def repository():
     """All that git shows of the user's repository."""
     return sh("git worktree list; git for-each-ref; git ls-files --stage; git stash list").decode()
+
+
+def bash(command):
+    return Call("bash", command=command)
+
+
+def paths(changes):
+    return [file["path"] for file in changes["files"]]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import configure, veil_json
-from tests.workspace.support import repository, sh, tree
+from tests.workspace.support import COMMIT, bash, paths, repository, sh, tree
 from veil.core.errors import UsageError
 from veil.core.tasks import Place
 from veil.runtime.workspace.recording import Recording
@@ -92,3 +92,35 @@ def test_plan_mode_makes_no_worktree(chain):
     assert len(veil_json("task", "Plan it")["denied"]) == 2
     assert repository() == before
     assert not Path("~/ran").expanduser().exists()
+
+
+def test_a_worktrees_result_is_applied_or_discarded(chain, cli):
+    sh(WITH_SUBMODULE)
+    before = tree(), repository()
+    (model,) = chain([bash("echo agent > edited; rm gone"), "Done.", bash("touch litter"), "Done.", "Yes."])
+    done = cli("task", "Change it", "--worktree", "--json")
+    assert "these submodules are empty: sub." in done.err
+    task, other = done.json, cli("task", "Litter", "--worktree", "--json").json
+    assert paths(cli("tasks", "diff", task["task_id"], "--json").json) == ["edited", "gone"]
+    assert cli("tasks", "discard", other["task_id"], "--json").json["worktree"] is None
+
+    sh("echo user > edited")
+    assert "edited" in cli("tasks", "apply", task["task_id"], status=1).err
+    sh("echo old > edited")
+    cli("tasks", "apply", task["task_id"])
+    assert sh("cat edited; ls") == b"agent\nedited\nsub\n"
+    assert "has no worktree" in cli("tasks", "apply", task["task_id"], status=2).err
+    cli("sessions", "undo", task["session_id"])
+    assert (tree(), repository()) == before
+    cli("task", "Still there?", "--session", task["session_id"])
+    assert "copied from the worktree" in model.requests[-1]
+
+
+def test_a_worktree_stays_while_it_holds_what_could_not_be_applied(chain, cli):
+    sh(WITH_SUBMODULE)
+    chain([bash(f"echo agent > edited; {COMMIT}"), "Done."])
+    task = cli("task", "Commit it", "--worktree", "--json").json
+    assert "the worktree stays" in cli("tasks", "apply", task["task_id"]).err
+    assert sh("cat edited") == b"agent\n" == sh(f"git show {task['branch']}:edited")
+    cli("sessions", "undo", task["session_id"])
+    assert sh(f"cat edited {task['worktree']}/edited") == b"old\nagent\n"

@@ -4,6 +4,7 @@ from veil.api.answering import NoAnswer
 from veil.api.runtime import Runtime, open_runtime
 from veil.api.session import Session, Stream
 from veil.core.asking import Approval, Decision, Question
+from veil.core.changes import Changes, Conflict
 from veil.core.errors import (
     NotFound,
     SessionBusy,
@@ -38,6 +39,8 @@ from veil.core.usage import Usage
 __all__ = [
     "Approval",
     "AttemptStarted",
+    "Changes",
+    "Conflict",
     "Decision",
     "Event",
     "Image",

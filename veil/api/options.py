@@ -25,6 +25,8 @@ class Options(TypedDict, total=False):
     deny: Sequence[str] | None
     fail_on_denial: bool | None
     instructions: str | None
+    verify: str | None
+    race: Sequence[str] | None
 
 
 def turn_options(given: Mapping[str, Any]) -> TurnOptions:
@@ -37,15 +39,19 @@ def turn_options(given: Mapping[str, Any]) -> TurnOptions:
     for name in "max_steps", "max_tokens", "max_usd", "timeout":
         if (limit := given.get(name)) is not None and not (isinstance(limit, int | float) and limit > 0):
             raise UsageError(f"{name} must be a number above zero, not {limit!r}.")
-    if not isinstance(given.get("instructions") or "", str):
-        raise UsageError("instructions must be a text.")
-    return TurnOptions(**{**given, "allow": _rules(given, "allow"), "deny": _rules(given, "deny")})
+    for name in "instructions", "verify":
+        if not isinstance(given.get(name) or "", str):
+            raise UsageError(f"{name} must be a text.")
+    rules = 'rules, as in ["bash(git *)"]'
+    lists: dict[str, Any] = {name: _texts(given, name, rules) for name in ("allow", "deny")}
+    lists["race"] = _texts(given, "race", 'providers, as in ["claude", "codex"]') or None
+    return TurnOptions(**{**given, **lists})
 
 
-def _rules(given: Mapping[str, Any], name: str) -> tuple[str, ...]:
-    rules = given.get(name) or ()
-    if isinstance(rules, str) or not (
-        isinstance(rules, Collection) and all(isinstance(r, str) for r in rules)
+def _texts(given: Mapping[str, Any], name: str, what: str) -> tuple[str, ...]:
+    texts = given.get(name) or ()
+    if isinstance(texts, str) or not (
+        isinstance(texts, Collection) and all(isinstance(text, str) for text in texts)
     ):
-        raise UsageError(f'{name} must be a list of rules, as in ["bash(git *)"], not {rules!r}.')
-    return tuple(rules)
+        raise UsageError(f"{name} must be a list of {what}, not {texts!r}.")
+    return tuple(texts)

@@ -3,15 +3,16 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 from veil import app
 from veil.api.answering import Callbacks, M, OnApproval, OnQuestion
 from veil.api.options import Options, turn_options
 from veil.api.session import Session
+from veil.core.changes import Changes
 from veil.core.errors import UsageError
 from veil.core.messages import Image, Message
-from veil.core.sessions import SessionInfo
+from veil.core.sessions import Rewind, SessionInfo
 from veil.core.tasks import Task
 from veil.runtime import runtime
 from veil.tools.python import from_function
@@ -79,6 +80,37 @@ class Runtime:
     async def messages(self, session_id: str) -> Sequence[Message]:
         """It needs no provider, and works while another process is running the session."""
         return await self._inner.sessions.messages(session_id)
+
+    async def diff(self, session_id: str, *, whole: bool = False) -> Changes:
+        """What the last turn that changed files did to them, or the `whole` session."""
+        return await self._inner.files.diff(session_id, whole=whole)
+
+    async def undo(self, session_id: str, *, force: bool = False) -> Changes:
+        """Take that turn's changes back, and return what this wrote.
+
+        Raises `Conflict`, with no file changed, if later changes are in the way. `force` overwrites those.
+        """
+        return await self._inner.files.undo(session_id, force=force)
+
+    async def redo(self, session_id: str, *, force: bool = False) -> Changes:
+        """Take back the last undo."""
+        return await self._inner.files.redo(session_id, force=force)
+
+    async def rewind(
+        self, session_id: str, to: int | None = None, what: Rewind = "conversation", *, force: bool = False
+    ) -> Changes:
+        """Take back the turns after message `to`, or else the last: their messages, their files or both."""
+        if what not in get_args(Rewind):
+            raise UsageError(f"what must be one of {', '.join(get_args(Rewind))}.")
+        return (await self._inner.files.rewind(session_id, to, what, force=force)).changes
+
+    async def task_diff(self, task_id: str, racer: str | None = None) -> Changes:
+        """What one turn changed, or one of its racers."""
+        return await self._inner.files.task_diff(task_id, racer)
+
+    async def pick(self, task_id: str, racer: str, *, force: bool = False) -> Changes:
+        """Take a racer's changes and messages, in place of any that were taken before."""
+        return await self._inner.races.pick(task_id, racer, force=force)
 
 
 @asynccontextmanager

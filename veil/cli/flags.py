@@ -100,3 +100,21 @@ class Choices:
     def options(self, output_schema: JsonObject | None = None) -> TurnOptions:
         given = {name: tuple(v) if isinstance(v, list) else v for name, v in vars(self).items() if v}
         return replace(TurnOptions(**cast(dict[str, Any], given)), output_schema=output_schema)
+
+
+@dataclass(frozen=True)
+class Judging:
+    """How a task's result is judged."""
+
+    verify: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", callback=_named, help="The task is done when this succeeds."),
+    ] = None
+    race: Annotated[
+        str | None,
+        typer.Option(metavar="P,Q", callback=_named, help="Run on these providers at once, in worktrees."),
+    ] = None
+
+    def added_to(self, options: TurnOptions) -> TurnOptions:
+        race = None if self.race is None else tuple(self.race.replace(",", " ").split())
+        return replace(options, verify=self.verify, race=race)

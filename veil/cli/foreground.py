@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import anyio
 import typer
 
-from veil.cli import describe
+from veil.cli import changes, describe
 from veil.cli.options import Common, Json
 from veil.cli.output import err, out, out_json
 from veil.cli.progress import Progress
@@ -125,11 +125,19 @@ def run_task(
 
 
 def print_answer(task: Task, structured: bool = False) -> None:
+    if _is_undecided(task):
+        out("\n".join(changes.comparison(task.race)))
+        return
     structured = structured and task.status == "completed"
     if isinstance(task.output, str) and not structured:
         out(task.output.rstrip("\n"))
     elif task.output is not None or structured:
         out_json(task.output)
+
+
+def _is_undecided(task: Task) -> bool:
+    """The result of a race that has no check is the comparison, until the user picks."""
+    return bool(task.race) and task.status == "completed" and task.provider is None
 
 
 def explain_denials(task: Task, cwd: str) -> None:
@@ -144,6 +152,11 @@ def explain(task: Task, cwd: str = "") -> None:
     """Say on stderr why the task stopped, and how it can go on."""
     if task.worktree:
         err(f"Its work is in {task.worktree}, on the branch {task.branch}.")
+        err(f"See it, take it or drop it with: veil tasks diff|apply|discard {task.task_id}")
+    if task.race and not _is_undecided(task):
+        err("\n".join(changes.comparison(task.race)))
+    if any(racer.files for racer in task.race) and task.provider is None:
+        err(f"See or take a racer's changes with: veil tasks diff|pick {task.task_id} PROVIDER")
     if task.error is not None:
         err(task.error.message, "red" if task.status == "failed" else "yellow")
     elif task.status in ("interrupted", "cancelled"):

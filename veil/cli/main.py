@@ -18,15 +18,16 @@ from typer.core import TyperGroup
 from veil.cli.options import COMPLETION_VARIABLE, SettingsFile, Trust, new_app
 from veil.cli.output import err, out
 from veil.cli.running import Interrupted, importing, stop_signals
+from veil.core.changes import Conflict
 from veil.core.errors import NotFound, SettingsError, StoreError, UsageError, VeilError
 
 COMMANDS = {
     "chat": "Talk with an agent.",
     "task": "Have an agent do one job, and print its answer.",
-    "tasks": "List, show, follow, answer, resume and cancel tasks.",
+    "tasks": "List, follow, answer, resume and cancel tasks, and take their changes.",
     "batches": "List batches, and show their progress and results.",
     "worker": "Run background tasks, batches and daemons.",
-    "sessions": "List, search, fork, rewind, export and import sessions.",
+    "sessions": "List, search, fork, undo, rewind, export and import sessions.",
     "demo": "Watch a turn change engines. Needs no key and no network.",
     "init": "Write a starter .veil folder.",
     "trust": "Let this project's own settings apply in full.",
@@ -47,6 +48,7 @@ _FAILURES = (
     (NotFound, "not_found", 2),
     (UsageError, "usage", 2),
     (Interrupted, "interrupted", 130),
+    (Conflict, "conflict", 1),
     (StoreError, "store", 1),
     (VeilError, "error", 1),
 )

@@ -22,6 +22,8 @@ class Capabilities:
     """It can offer Veil's tools to the model."""
     gated: bool = True
     """In a `guarded` run, the model can do nothing that does not pass `call_tool` or `authorize`."""
+    unseen_tools: bool = False
+    """In a run that is not `guarded`, it may keep tools that pass neither."""
     toolless: bool = True
     """It can run with no tool at all, as a side question needs."""
     compacts: bool = False

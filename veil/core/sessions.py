@@ -3,7 +3,9 @@
 import hashlib
 import secrets
 from dataclasses import dataclass, field
+from typing import Literal
 
+from veil.core.changes import Changes
 from veil.core.messages import Message
 from veil.core.tasks import AgentMode, Choices
 from veil.core.usage import Spend
@@ -51,6 +53,15 @@ class SessionRecord(SessionInfo):
     """That of the provider that answered last, if it keeps a session of its own."""
     spend: Spend
     messages: tuple[Message, ...]
+
+
+Rewind = Literal["conversation", "files", "both"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rewound(SessionInfo):
+    changes: Changes
+    """What the rewind wrote to files."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ Status = Literal["queued", "running", "waiting", "interrupted", "limit", "failed
 ACTIVE: tuple[Status, ...] = "queued", "running"
 MAX_PROMPT = 10_000_000
 """Characters."""
+MAX_RACERS = 8
 _BY_WIDTH: tuple[PermissionMode, ...] = "plan", "default", "acceptEdits", "bypassPermissions"
 
 
@@ -65,12 +66,24 @@ class TurnOptions(Choices):
     """Added to the agent's prompt."""
     fail_on_denial: bool | None = None
     """A turn in which a call was denied ends as failed, with its answer."""
+    verify: str | None = None
+    """A shell command that must succeed before the task is done."""
+    race: tuple[str, ...] | None = None
+    """Routes that all get the task at once, each in a copy of the folder."""
+
+    def __post_init__(self) -> None:
+        if self.verify is not None and (not self.verify.strip() or "\0" in self.verify):
+            raise UsageError("verify needs a shell command, such as `pytest -q`.")
+        if self.race is not None and not 2 <= len(set(self.race)) == len(self.race) <= MAX_RACERS:
+            raise UsageError(f"A race needs 2 to {MAX_RACERS} different providers, as in claude,codex.")
+        if self.race and (self.provider or self.prefer or self.model):
+            raise UsageError("A race names its own providers. Give a model there, as in api/gpt-5,claude.")
 
     def overridden(self, changes: Choices) -> "TurnOptions":
         """A new choice of provider drops the old one, and the model that went with it. Rules add up."""
         kept = self
-        if changes.provider or changes.prefer:
-            kept = replace(self, provider=None, prefer=None, model=None)
+        if changes.provider or changes.prefer or getattr(changes, "race", None):
+            kept = replace(self, provider=None, prefer=None, model=None, race=None)
         given = {field.name: getattr(changes, field.name) for field in fields(changes)}
         for name in "allow", "deny":
             given[name] = tuple(dict.fromkeys((*getattr(self, name), *given.get(name, ()))))
@@ -78,7 +91,8 @@ class TurnOptions(Choices):
 
     def redacted(self, redact: Callable[[str], str]) -> "TurnOptions":
         """Fit to be stored."""
-        return replace(self, instructions=self.instructions and redact(self.instructions))
+        instructions, verify = (text and redact(text) for text in (self.instructions, self.verify))
+        return replace(self, instructions=instructions, verify=verify)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +114,32 @@ class Attempt:
 class Denial:
     call: ToolCall
     reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Racer:
+    """One provider's go at a race. It is a task of its own, in a session of its own."""
+
+    name: str
+    """As the race spells it: `provider`, or `provider/model`."""
+    provider: str
+    model: str | None = None
+    task_id: str
+    status: Status = "running"
+    verified: bool | None = None
+    usage: Usage = field(default_factory=Usage)
+    steps: int = 0
+    seconds: float = 0
+    error: Failure | None = None
+    files: int = 0
+    """How many it changed."""
+    added: int = 0
+    """Lines."""
+    removed: int = 0
+    changed_tests: tuple[str, ...] = ()
+    """Those of its files that look like tests or their set-up, or that the check names."""
+    chosen: bool = False
+    """It won, or was picked."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -134,6 +174,20 @@ class Task:
     subagent_usage: Usage = field(default_factory=Usage)
     subagent_denied: tuple[Denial, ...] = ()
     """These two cover the tasks below it, as of its last wait for one of them."""
+    verified: bool | None = None
+    """Whether its check has passed. None if it has no check."""
+    race: tuple[Racer, ...] = ()
+    """`usage` and `steps` are the sums of these. The answer and the provider are the chosen one's."""
+
+    def racer(self, name: str) -> Racer:
+        """By its name, or by its provider if no other has that. Raises `UsageError`."""
+        if not self.race:
+            raise UsageError(f"Task {self.task_id} was no race.")
+        found = [r for r in self.race if r.name == name] or [r for r in self.race if r.provider == name]
+        if len(found) != 1:
+            raise UsageError(f"Name one of the racers: {', '.join(racer.name for racer in self.race)}.")
+        return found[0]
+
     sleeping_until: float | None = None
     """While it runs and waits for a provider or for tomorrow's budget."""
     resets_at: float | None = None

@@ -70,15 +70,8 @@ def judge(policy: FilePolicy, spec: ToolSpec, source: str) -> Iterator[Ruling]:
     for command in script.commands:
         yield from _named_files(policy, command, folders)
 
-    if policy.mode == "plan" and policy.sandbox.mode == "off":
-        unclear = script.doubt or script.caveat or None in folders or not all(w.known for w in script.reads)
-        if (
-            unclear
-            or script.writes
-            or not script.commands
-            or any(_acting(policy, script, script.commands, folders))
-        ):
-            yield _PLANNING
+    if policy.mode == "plan" and policy.sandbox.mode == "off" and not only_reads(policy, script):
+        yield _PLANNING
     allow = [rule for rule in policy.allow if rule.covers(spec)]
     trusted = (
         policy.mode == "bypassPermissions"
@@ -100,6 +93,14 @@ def judge(policy: FilePolicy, spec: ToolSpec, source: str) -> Iterator[Ruling]:
         yield _ask(f"Veil cannot tell what this command does: {why}.", whole)
     else:
         yield from _permissions(policy, allow, script, folders, whole)
+
+
+def only_reads(policy: FilePolicy, script: Script) -> bool:
+    """Whether the script is known to do no more than read inside the project."""
+    folders = _folders(script, policy.cwd)
+    unclear = script.doubt or script.caveat or None in folders or not all(w.known for w in script.reads)
+    acting = _acting(policy, script, script.commands, folders)
+    return not (unclear or script.writes or not script.commands or any(acting))
 
 
 def judge_input(policy: FilePolicy, spec: ToolSpec, text: str) -> Iterator[Ruling]:

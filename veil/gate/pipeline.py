@@ -80,6 +80,19 @@ class Gate:
         """Whether the CLIs' files add rules or hooks. These do not keep an ungated engine from running."""
         return self._hooks.guards(inherited=True) or any(p.inherits_restrictions for p in self._policies)
 
+    @property
+    def planning(self) -> bool:
+        return any(policy.mode == "plan" for policy in self._policies)
+
+    async def may_write(self, spec: ToolSpec, arguments: JsonObject) -> bool:
+        if spec.effect != "shell":
+            return self._policies[0].may_write(spec, arguments)
+        return await anyio.to_thread.run_sync(self._policies[0].may_write, spec, arguments)
+
+    async def shell_context(self) -> ToolContext:
+        """For a command of the user's own that runs what the agent wrote, and so needs the same sandbox."""
+        return replace(self._context, confinement=await self._confinement())
+
     async def authorize(self, call: ToolCall, tool: Tool | None) -> Verdict:
         """Pre-hooks, validation, the policies, then the user. `Postponed` passes through."""
         if tool is None or call.malformed is not None:

@@ -127,6 +127,16 @@ class Policy:
         except ValueError as error:
             raise ToolError(f"The {spec.subject} for {spec.name} cannot be used: {error}.") from None
 
+    def may_write(self, spec: ToolSpec, arguments: JsonObject) -> bool:
+        """Whether a call can change a file. For a command, finding out can take a while."""
+        if spec.effect != "shell":
+            unknown = spec.effect == "unknown" and not (spec.parallel or spec.claims_read_only)
+            return unknown or spec.effect == "write" or spec.name == "memory_write"
+        from veil.gate import commands, shell
+
+        text = str(arguments.get(spec.subject or "") or "")
+        return bool(text) and (spec.name == "process" or not commands.only_reads(self, shell.parse(text)))
+
     def restrictions(self, spec: ToolSpec) -> Iterator[tuple[Rule, Ruling]]:
         """The deny rules and then the ask rules for a tool, each with what it says when it matches."""
         return ((rule, ruling) for rule, ruling in self._restrictions if rule.covers(spec))

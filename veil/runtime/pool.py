@@ -38,7 +38,7 @@ class SessionPool:
         self.open_sessions: list[Session] = []
         self.tools: Sequence[Tool] = ()
         """What every agent gets besides the built-in tools."""
-        self.worktrees = Worktrees(host.children)
+        self.worktrees = Worktrees(host.children, configurations.report)
         self.idle_seconds = IDLE_SECONDS
         self._host, self._supervisor = host, supervisor
         self._configurations, self._tasks = configurations, tasks

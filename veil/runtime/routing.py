@@ -59,7 +59,9 @@ def chain(config: Configuration, agent: Agent, options: TurnOptions) -> list[Rou
     """Raises `NotFound` for an unknown provider, and `SettingsError` if none can be used."""
     spelled = configured(config.settings, agent.name)
     home = spelled[0].partition("/")[0]
-    if options.provider:
+    if options.race:
+        spelled = list(options.race)
+    elif options.provider:
         spelled = [options.provider]
     elif options.prefer:
         spelled = [options.prefer, *spelled]

@@ -8,6 +8,7 @@ from typing import Any
 from veil.core.batches import batch_of
 from veil.core.engine import Finding
 from veil.core.errors import NotFound, NoTurn, SessionBusy
+from veil.core.events import Listener
 from veil.core.messages import Image
 from veil.core.sessions import SessionInfo
 from veil.core.tasks import Task, TurnOptions
@@ -17,16 +18,21 @@ from veil.runtime import providers
 from veil.runtime.approvals import Approvals
 from veil.runtime.batch.batches import Batches
 from veil.runtime.configurations import Configurations
+from veil.runtime.files import SessionFiles
 from veil.runtime.host import Host
 from veil.runtime.plans import plan_tool
 from veil.runtime.pool import SessionPool
 from veil.runtime.providers import ProviderStatus
 from veil.runtime.queue.queue import Queue
+from veil.runtime.session import Session
 from veil.runtime.setups import Setups
 from veil.runtime.stored.sessions import StoredSessions
 from veil.runtime.stored.tasks import StoredTasks
 from veil.runtime.supervisor import Supervisor
+from veil.runtime.team.race import Races
+from veil.runtime.team.review import review
 from veil.runtime.team.team import AgentTeam
+from veil.runtime.turn.turn import Ending, RunningTurn
 from veil.store import cooldowns, quotas, usage
 from veil.tools.agents import agent_tools
 from veil.tools.processes import ProcessInfo
@@ -40,13 +46,15 @@ class Runtime:
         self.host, self.events = host, host.events
         self.place, self.config = configurations.place, configurations.initial
         self.configuration, self.report = configurations.get, configurations.report
-        self.supervisor = Supervisor(host)
-        self.sessions = StoredSessions(host, self.supervisor)
+        self.supervisor = Supervisor(host, self._race)
+        self.sessions = StoredSessions(host, self.supervisor, self.config.home)
         self.tasks = StoredTasks(host, self.supervisor)
         self.pool = pool = SessionPool(host, self.supervisor, configurations, self.tasks)
         self.queue = Queue(host, configurations, pool, self.tasks)
         self.batches = Batches(host, pool, self.tasks, self.queue)
         self.approvals = Approvals(host, self.supervisor, self.tasks, self.queue)
+        self.files = SessionFiles(host, configurations, pool.worktrees, self.sessions, self.tasks)
+        self.races = Races(host, configurations, pool, self.tasks, self.files)
         self.setups = Setups(pool, self.tasks)
         team = AgentTeam(configurations, pool, self.sessions, self.tasks, self.queue)
         pool.tools = *agent_tools(team), *task_tools(team), plan_tool(pool), *tools
@@ -119,6 +127,12 @@ class Runtime:
             raise NotFound("The session has no processes here. They end when Veil closes the session.")
         await session.stop_process(process_id)
 
+    async def review(
+        self, session: Session, provider: str | None, options: TurnOptions, listener: Listener | None = None
+    ) -> Task:
+        """Have another provider read the session's changes to files, and give the session its findings."""
+        return await review(self.pool, self.tasks, self.files, session, provider, options, listener)
+
     async def providers(self) -> list[ProviderStatus]:
         return await providers.statuses(self.host, await self.configuration())
 
@@ -139,3 +153,6 @@ class Runtime:
         await self.pool.close()
         await self.host.leases.leave()
         self.queue.close()
+
+    async def _race(self, turn: RunningTurn) -> Ending:
+        return await self.races.run(turn)

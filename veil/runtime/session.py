@@ -42,6 +42,9 @@ from veil.runtime.turn.harness import Belongings, Harness
 from veil.runtime.turn.limits import Meter
 from veil.runtime.turn.state import RecordingAsker, TurnState
 from veil.runtime.turn.turn import Opening, RunningTurn
+from veil.runtime.workspace.recording import Recording
+from veil.runtime.workspace.snapshots import Folder
+from veil.runtime.workspace.undo import UndoLog
 from veil.settings.agent import Agent
 from veil.settings.loading import Configuration
 from veil.settings.sections import McpServer
@@ -392,7 +395,7 @@ class Session:
     ) -> RunningTurn:
         """Stores nothing. Raises `UsageError` if the turn cannot start."""
         config, log = self.config, self._log
-        state = TurnState(log, task, request, self._redact)
+        state = TurnState(log, task, request, self._redact, self._recording(task, request.options))
         harness = await self._new_harness(request, asker and RecordingAsker(asker, state))
         agent, options = harness.agent, harness.options
         meter = Meter(state, agent, options, config.settings.budget)
@@ -414,6 +417,15 @@ class Session:
         belongings.toolbox.mention(options.instructions or "")
         belongings.toolbox.narrow(harness.tool_bounds)
         return harness
+
+    def _recording(self, task: Task, options: TurnOptions) -> Recording:
+        handle = self._supervisor.get(self.info.parent_id or "")
+        above = handle.turn.state.recording if handle and handle.turn else None
+        log = UndoLog(Folder.of(self._host.children, self.config), self.id)
+        recording = Recording(log, task.task_id, self._warn_once, above)
+        if options.race or (self.info.origin or "").startswith("race:"):
+            recording.skip()
+        return recording
 
     async def _equip(self, agent: Agent) -> Belongings:
         if self._belongings is None:

@@ -14,7 +14,7 @@ from veil.core.messages import Image
 from veil.core.tasks import Status, Task, check_prompt
 from veil.runtime.host import Host
 from veil.runtime.leases import busy
-from veil.runtime.turn.turn import Ending, RunningTurn
+from veil.runtime.turn.turn import Ending, RaceRunner, RunningTurn
 from veil.store import inbox, tasks
 
 _POLL_SECONDS = 0.25
@@ -93,8 +93,8 @@ class TurnHandle:
 
 
 class Supervisor:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, race: RaceRunner) -> None:
+        self._host, self._race = host, race
         self._handles: dict[str, TurnHandle] = {}
         self._polling = False
 
@@ -168,7 +168,7 @@ class Supervisor:
         handle._begun.set()
         try:
             with handle._running:
-                ending = await turn.run()
+                ending = await turn.run(self._race)
         except Exception as bug:  # noqa: BLE001 - it fails this turn and nothing else
             ending = turn.broken_by(bug)
         finally:

@@ -12,7 +12,7 @@ from veil.runtime.runtime import Runtime
 from veil.server.guard import Guard
 from veil.server.repeats import Repeats
 from veil.server.replies import PROBLEMS, report_failures
-from veil.server.routes import batches, messages, page, sessions, setup, tasks
+from veil.server.routes import batches, files, messages, page, sessions, setup, tasks
 
 _STATIC = Path(__file__).with_name("static")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -70,7 +70,7 @@ def application(runtime: Runtime, token: str, closing: anyio.Event) -> ASGIApp:
     report_failures(app)
     # This only describes the token. The guard checks it, before any body is read.
     bearer = Security(HTTPBearer(scheme_name="token", auto_error=False))
-    for routes in (sessions, messages, tasks, batches, setup, page):
+    for routes in (sessions, messages, tasks, files, batches, setup, page):
         app.include_router(routes.router, prefix="/v1", responses=PROBLEMS, dependencies=[bearer])
     app.include_router(_page)
     return Guard(Repeats(app), token)

@@ -11,7 +11,8 @@ from veil.core.batches import CONCURRENCY, BatchOrder, Item
 from veil.core.errors import ToolError, UsageError
 from veil.core.images import fit
 from veil.core.messages import MAX_IMAGES, Image
-from veil.core.tasks import PermissionMode, TurnOptions, check_prompt
+from veil.core.sessions import Rewind
+from veil.core.tasks import MAX_RACERS, PermissionMode, TurnOptions, check_prompt
 from veil.core.wording import one_line
 from veil.runtime.askers import decision
 from veil.runtime.batch.batches import MAX_CONCURRENCY
@@ -60,6 +61,10 @@ class Options(SessionChoices):
     """Seconds."""
     wait: bool | None = None
     """Sleep through usage limits and a spent daily budget."""
+    verify: Words | None = None
+    """A shell command that must succeed before the task is done."""
+    race: Annotated[tuple[Name, ...], Field(min_length=2, max_length=MAX_RACERS, strict=False)] | None = None
+    """Providers that all get the task at once, each in a copy of the folder."""
 
     def options(self) -> TurnOptions:
         return TurnOptions(**{name: getattr(self, name) for name in Options.model_fields})
@@ -151,7 +156,18 @@ class Forking(Body):
     """The last message to keep. The default is all."""
 
 
-class Rewinding(Body):
+class Forcing(Body):
+    force: bool = False
+    """Overwrite later changes that conflict."""
+
+
+class Picking(Forcing):
+    provider: Name
+    """A racer's `name`."""
+
+
+class Rewinding(Forcing):
+    what: Rewind = "conversation"
     to: Seq | None = None
     """The last message to keep. The default takes back the last turn."""
 

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 from starlette.types import Scope
 
+from veil.core.changes import Conflict
 from veil.core.encoding import dumps
 from veil.core.errors import NotFound, NoTurn, SessionBusy, SettingsError, StoreError, UsageError, VeilError
 from veil.core.tasks import Failure
@@ -20,6 +21,7 @@ _FAILURES = (
     (UsageError, "usage", 400),
     (SessionBusy, "busy", 409),
     (NoTurn, "idle", 409),
+    (Conflict, "conflict", 409),
     (StoreError, "store", 503),
     (VeilError, "error", 409),
 )

@@ -126,6 +126,9 @@ class Limits(Section):
     max_usd: PositiveFloat | None = None
     timeout: PositiveFloat | None = Field(default=None, description="In seconds.")
     max_depth: PositiveInt = Field(default=3, description="How deep agents may start other agents.")
+    verify_tries: PositiveInt = Field(
+        default=3, description="How often a provider may fail the check before the next one takes over."
+    )
     remind_every: PositiveInt = Field(default=50, description="Steps between reminders of a task's goal.")
 
 

@@ -185,6 +185,7 @@ def _build(connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]], me: Ho
             if again is not None and again != row:
                 task = _build(connection, [again], me)[0]
             else:
-                task = replace(task, status="interrupted", error=_DIED, sleeping_until=None)
+                race = (replace(r, status="interrupted") if r.status == "running" else r for r in task.race)
+                task = replace(task, status="interrupted", error=_DIED, sleeping_until=None, race=tuple(race))
         built.append(task)
     return built

@@ -25,6 +25,7 @@ class CliEngine:
             images=settings.image_arg is not None,
             tools=settings.bundle_mcp,
             gated=tame,
+            unseen_tools=self._selectable,
             toolless=tame,
             compacts=settings.owns_native_compaction,
             owns_compaction=settings.owns_native_compaction,

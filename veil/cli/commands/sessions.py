@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from veil.cli import describe, transfer
+from veil.cli import changes, describe, transfer
 from veil.cli.options import Common, Json, Page, grouped, new_app
 from veil.cli.output import out, out_json, out_table
 from veil.cli.running import run, working_folder
 from veil.cli.transcript import print_transcript
 from veil.cli.transfer import SessionId
 from veil.core.errors import UsageError
-from veil.core.sessions import SessionInfo
+from veil.core.sessions import Rewind, Rewound, SessionInfo
 from veil.core.usage import Usage
 from veil.core.wording import count, one_line
 
@@ -162,17 +162,26 @@ def rewind(
     *,
     id: SessionId,
     to: Annotated[int | None, typer.Option(metavar="N", help="The last message to keep.")] = None,
+    files: Annotated[bool, typer.Option("--files", help="Undo their changes to files too.")] = False,
+    files_only: Annotated[
+        bool, typer.Option("--files-only", help="Undo those, and keep the messages.")
+    ] = False,
+    force: changes.Force = False,
     json: Json = False,
     common: Common,
 ) -> None:
-    """Take back the last turn. Files stay as they are."""
+    """Take back the last turn's messages, its files or both."""
 
-    async def take_back(runtime: "Runtime") -> tuple[SessionInfo, int]:
-        info = await runtime.sessions.rewind(id, to)
+    async def take_back(runtime: "Runtime") -> tuple[Rewound, int]:
+        what: Rewind = "files" if files_only else "both" if files else "conversation"
+        info = await runtime.files.rewind(id, to, what, force=force)
         return info, len(await runtime.sessions.messages(info.session_id))
 
     info, kept = run(common, take_back)
-    _report(info, json, f"Rewound session {info.session_id} to {count(kept, 'message')}.")
+    if json or not files_only:
+        _report(info, json, f"Rewound session {info.session_id} to {count(kept, 'message')}.")
+    if (files or files_only) and not json:
+        changes.print_written("The rewind changed", info.changes, json)
 
 
 @app.command()
@@ -200,7 +209,7 @@ def rename(
 @app.command()
 @grouped
 def delete(*, id: SessionId, json: Json = False, common: Common) -> None:
-    """Delete a session with its messages and tasks."""
+    """Delete a session with its messages, tasks and snapshots."""
     info = run(common, lambda runtime: runtime.sessions.delete(id))
     _report(info, json, f"Deleted session {info.session_id}: {one_line(info.title)}")
 
@@ -212,5 +221,8 @@ def _report(info: SessionInfo, json: bool, line: str) -> None:
         out(line)
 
 
+app.command("diff")(changes.diff)
+app.command("undo")(changes.undo)
+app.command("redo")(changes.redo)
 app.command("export")(transfer.export)
 app.command("import")(transfer.bring_in)

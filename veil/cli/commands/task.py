@@ -8,7 +8,7 @@ import typer
 from veil.cli.background import Background, queue_task
 from veil.cli.batch.flags import BatchFlags
 from veil.cli.batch.start import run_batch
-from veil.cli.flags import Choices, Conversation
+from veil.cli.flags import Choices, Conversation, Judging
 from veil.cli.foreground import Format, Watcher, run_task
 from veil.cli.inputs import minding_stdin, read_images, read_prompt, read_schema, with_stdin
 from veil.cli.options import Common, grouped, new_app
@@ -36,6 +36,7 @@ def task(
     stdin: Annotated[bool, typer.Option("--stdin", help="Add what is on stdin to the prompt.")] = False,
     conversation: Conversation,
     choices: Choices,
+    judging: Judging,
     image: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Attach an image. Can be repeated.")
     ] = None,
@@ -55,7 +56,7 @@ def task(
     if prompt in _SUBCOMMANDS_OF_TASKS:
         raise UsageError(f"Did you mean `veil tasks {prompt}`? To send that word as a prompt, pipe it in.")
     images = read_images(image or ())
-    options = choices.options(read_schema(format.output_schema))
+    options = judging.added_to(choices.options(read_schema(format.output_schema)))
     resumes = conversation.session or conversation.latest
     if resumes and (worktree or batch.batch):
         raise UsageError("With --batch or --worktree each task has a new session. Leave --session out.")

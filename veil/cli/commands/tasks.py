@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from veil.cli import describe
+from veil.cli import changes, describe
 from veil.cli.background import Background, follow_task, queue_task
-from veil.cli.flags import Choices, Conversation
+from veil.cli.changes import TaskId
+from veil.cli.flags import Choices, Conversation, Judging
 from veil.cli.foreground import Format, Watcher, explain, print_answer, run_task
 from veil.cli.inputs import read_schema
 from veil.cli.options import Common, Json, Page, grouped, new_app
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from veil.runtime.runtime import Runtime
 
 app = new_app(invoke_without_command=True)
-
-TaskId = Annotated[str, typer.Argument(metavar="ID", help="A task's id, or four or more of its start.")]
 
 
 @app.callback()
@@ -87,6 +86,8 @@ def show(*, id: TaskId, json: Json = False, common: Common) -> None:
     ]
     if task.worktree:
         facts.append(("Worktree", f"{task.worktree}, on {task.branch}"))
+    if task.verified is not None:
+        facts.append(("Check", "passed" if task.verified else "not passed"))
     for attempt in task.attempts:
         failure = f": {attempt.error.kind}: {attempt.error.message}" if attempt.error else ""
         facts.append(("Attempt", describe.route(attempt.provider, attempt.model) + failure))
@@ -96,7 +97,7 @@ def show(*, id: TaskId, json: Json = False, common: Common) -> None:
     ]
     for name, text in facts:
         out(f"{name:<9}{one_line(text, 400)}")
-    if task.output is not None:
+    if task.output is not None or task.race:
         out()
         print_answer(task)
     explain(task)
@@ -109,6 +110,7 @@ def resume(
     id: TaskId,
     conversation: Conversation,
     choices: Choices,
+    judging: Judging,
     format: Format,
     background: Background = False,
     common: Common,
@@ -117,7 +119,7 @@ def resume(
 
     It runs in its own folder, on any provider. The flags override those that it was started with.
     """
-    options = choices.options(read_schema(format.output_schema))
+    options = judging.added_to(choices.options(read_schema(format.output_schema)))
 
     async def start(runtime: "Runtime", watcher: Watcher) -> Task:
         task = await runtime.tasks.get(id)
@@ -171,3 +173,9 @@ def cancel(*, id: TaskId, json: Json = False, common: Common) -> None:
         err(f"Resume with: veil tasks resume {task.task_id}", "dim")
     else:
         out(f"Task {task.task_id} had {task.status} before it could be stopped.")
+
+
+app.command("diff")(changes.task_diff)
+app.command("pick")(changes.pick)
+app.command("apply")(changes.apply)
+app.command("discard")(changes.discard)

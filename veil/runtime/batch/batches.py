@@ -51,7 +51,8 @@ class Batches:
         info, place, config = await self._pool.locate(None, order.agent, "task")
         await run_sync(check_options, config, info, order.options)
         commit = await self._pool.worktrees.head(config) if order.worktree else None
-        shape = dumps([order.worktree, order.options.output_schema, order.images])
+        judging = filter(None, [order.options.verify, order.options.race])
+        shape = dumps([order.worktree, order.options.output_schema, order.images, *judging])
         key = order.key and derived_id(order.key, place.cwd, info.agent, shape)
         if key and order.fresh and (old := await self._database.run(batches.release_key, key)):
             await self.cancel(old)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 from veil.core.errors import NotFound, UsageError
 from veil.core.history import prompts, turn_start, with_results
@@ -11,6 +12,7 @@ from veil.core.sessions import Branch, Match, SessionInfo, SessionRecord, new_id
 from veil.core.tasks import check_prompt
 from veil.runtime.host import Host
 from veil.runtime.supervisor import Supervisor
+from veil.runtime.workspace import undo
 from veil.store import inbox, messages, search, sessions
 from veil.store.database import write
 
@@ -18,7 +20,8 @@ from veil.store.database import write
 class StoredSessions:
     """Each `session_id` may be the start of an id. An unknown one raises `NotFound`."""
 
-    def __init__(self, host: Host, supervisor: Supervisor) -> None:
+    def __init__(self, host: Host, supervisor: Supervisor, home: Path) -> None:
+        self._home = home
         self._host, self._database, self._supervisor = host, host.database, supervisor
 
     async def get(self, session_id: str) -> SessionInfo:
@@ -84,14 +87,14 @@ class StoredSessions:
         """Take back what came after message `to`, or else the last turn. Files stay as they are."""
         id = (await self.get(session_id)).session_id
         async with self._host.leases.hold(id):
-            history = await self.messages(id)
-            if to is None and not prompts(history):
-                raise UsageError("The session has no turn to take back.")
-            end = turn_start(history, prompts(history)[-1]) - 1 if to is None else _cut(history, to)
-            await self._database.run(
-                messages.append, id, self._host.holder.id, (), [write(sessions.rewind, id, end)]
-            )
+            await self.cut(id, rewind_point(await self.messages(id), to))
         return await self.get(id)
+
+    async def cut(self, id: str, end: int) -> None:
+        """`rewind` to a `rewind_point`, for the holder of the lease."""
+        await self._database.run(
+            messages.append, id, self._host.holder.id, (), [write(sessions.rewind, id, end)]
+        )
 
     async def reset(self, session_id: str) -> SessionInfo:
         """Take back every message. The session keeps its id, title and agent."""
@@ -105,9 +108,10 @@ class StoredSessions:
         return replace(info, title=title)
 
     async def delete(self, session_id: str) -> SessionInfo:
-        """With its messages and tasks. What it cost stays in the usage report."""
+        """With its messages, tasks and snapshots. What it cost stays in the usage report."""
         info = await self.get(session_id)
         async with self._host.leases.hold(info.session_id):
+            await undo.forget(self._host.children, self._home, [info.session_id])
             await self._database.run(sessions.remove, info.session_id)
         return info
 
@@ -118,6 +122,15 @@ class StoredSessions:
         await self._database.run(inbox.post, id, text)
         if (handle := self._supervisor.get(id)) and handle.turn:
             handle.turn.state.check_inbox()
+
+
+def rewind_point(history: Sequence[Message], to: int | None) -> int:
+    """The last message that stays: `to` with the results of its calls, or else that before the last turn."""
+    if to is not None:
+        return _cut(history, to)
+    if not prompts(history):
+        raise UsageError("The session has no turn to take back.")
+    return turn_start(history, prompts(history)[-1]) - 1
 
 
 def _cut(history: Sequence[Message], seq: int) -> int:

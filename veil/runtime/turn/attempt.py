@@ -101,7 +101,9 @@ class EngineRun:
 
     async def perform(self) -> Stop:
         """However this ends, every stored call has a result, and a reply that broke off is kept."""
-        key = self._log.session_id, self._route.provider
+        key, can = (self._log.session_id, self._route.provider), self._capabilities
+        if not can.gated or (can.unseen_tools and not self.brief.guarded):
+            await self._state.recording.before_change()
         if self.binding is not None:
             await self._log.commit(also=[write(bindings.mark, *key, clean=False)])
         try:

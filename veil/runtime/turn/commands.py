@@ -69,7 +69,8 @@ class Expansion:
     async def store(self, *, resumed: bool) -> None:
         """Once, if the prompt is a command. A turn that is `resumed` repeats no shell line."""
         state, command = self._state, self._harness.command
-        own = (message for message in state.log.messages if message.task_id == state.task.task_id)
+        ids = state.task.task_id, state.task.parent_id or ""  # a racer has its race's messages
+        own = (message for message in state.log.messages if message.task_id in ids)
         if not (command or self._prompt) or any(m.automatic and m.text.startswith(_OPENING) for m in own):
             return
         if command is not None:

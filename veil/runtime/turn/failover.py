@@ -42,6 +42,7 @@ _WHAT_HAPPENED = {
     "session_lost": "lost its session",
     "rejected": "refused the request",
     "unsupported": "was skipped",
+    "verify": "did not pass the check",
 }
 _WHAT_TO_DO = {
     "rate_limit": "Resume later, or use --wait.",
@@ -112,6 +113,15 @@ class Failover:
             if reserve := await self._meter.reserve(route):
                 resting[route.key] = reserve
         return resting
+
+    async def dismiss(self, failure: Failure) -> None:
+        """Take the turn from a provider that works, but not well enough. It gets no cooldown."""
+        if (route := self._route) is not None:
+            await self._engines.stop(route.provider)
+            self._failed[route.key], self._route = failure, None
+            *earlier, attempt = self._state.task.attempts
+            self._state.change(attempts=(*earlier, replace(attempt, error=failure)))
+            self._tell(f"{route.provider} {_WHAT_HAPPENED[failure.kind]}.")
 
     async def _choose(self) -> Route:
         """The first that is not resting, else the one that is due first. A reserve is never touched."""

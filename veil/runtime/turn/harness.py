@@ -39,6 +39,7 @@ def check_options(config: Configuration, session: SessionInfo, options: TurnOpti
     """
     agent = config.agent(session.agent, session.mode)
     policy = Policy.of(config, _with_rules(agent, options), routing.usual_mode(config, agent, options))
+    _check_mode(policy.mode, options)
     if options.output_schema is not None:
         OutputSchema(options.output_schema)
     return Guidance(config, [policy]).warnings
@@ -85,6 +86,7 @@ class Harness:
         self.agent, self.options, self.toolbox = agent, options, belongings.toolbox
         self.chain = routing.chain(config, agent, options)
         self.mode = routing.permission_mode(agent, options, self.chain[0])
+        _check_mode(self.mode, options)
         self.schema = None if options.output_schema is None else OutputSchema(options.output_schema)
         self._window: int | None = None
         """That of the provider that has the turn, in tokens. One result may fill a quarter of it."""
@@ -205,6 +207,11 @@ class Harness:
             short=self._short,
             guidance=self._guidance,
         )
+
+
+def _check_mode(mode: PermissionMode, options: TurnOptions) -> None:
+    if mode == "plan" and (options.verify or options.race):
+        raise UsageError("Plan mode changes nothing, so it runs no check and no race. Choose another mode.")
 
 
 def _with_rules(agent: Agent, source: TurnOptions | Authority) -> Agent:

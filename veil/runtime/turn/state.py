@@ -12,13 +12,17 @@ from veil.core.asking import Approval, Asker, Decision, Postponed, Question
 from veil.core.messages import Image, Message, user_message
 from veil.core.tasks import Task, TaskRequest
 from veil.runtime.conversation.log import Log
+from veil.runtime.workspace.recording import Recording
 from veil.store import tasks
 from veil.store.database import Write, write
 
 
 class TurnState:
-    def __init__(self, log: Log, task: Task, request: TaskRequest, redact: Callable[[str], str]) -> None:
+    def __init__(
+        self, log: Log, task: Task, request: TaskRequest, redact: Callable[[str], str], recording: Recording
+    ) -> None:
         self.log, self.task, self.request, self.redact = log, task, request, redact
+        self.recording = recording
         self.ending = False
         """It takes no more steering."""
         self.suspended = False

@@ -11,9 +11,10 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from veil.core.asking import Postponed, asked_about
 from veil.core.errors import ChainExhausted, VeilError
 from veil.core.events import ToolFinished, ToolOutput, ToolStarted
-from veil.core.messages import Message, ToolCall, ToolResult
+from veil.core.messages import JsonObject, Message, ToolCall, ToolResult
 from veil.core.tasks import Denial
-from veil.core.tools import Tool, Verdict
+from veil.core.tools import Tool, ToolSpec, Verdict
+from veil.gate.paths import locate
 from veil.runtime.turn.harness import Harness
 from veil.runtime.turn.limits import LoopDetector
 from veil.runtime.turn.state import TurnState
@@ -116,11 +117,21 @@ class ToolCalls:
             await self._answer(call, _refusal(call, verdict), denial)
             return verdict
         if tool is not None and not tool.spec.parallel:
+            await self._snapshot(tool.spec, verdict.arguments)
             await self._log.commit()  # the lease may have gone while a hook or the user took time
         await checkpoint_if_cancelled()
         self._started[call.id] = verdict
         self._log.publish(ToolStarted(replace(call, arguments=verdict.arguments)))
         return verdict
+
+    async def _snapshot(self, spec: ToolSpec, arguments: JsonObject) -> None:
+        """Before the turn's first call that can write."""
+        recording = self._state.recording
+        if spec.effect == "write":
+            path = str(arguments.get(spec.subject or "", ""))
+            await recording.before_change(locate(path, self._state.request.place.cwd).real)
+        elif not recording.is_ready and await self._harness.gate.may_write(spec, arguments):
+            await recording.before_change()
 
     async def _answer(self, call: ToolCall, result: ToolResult, denial: Denial | None = None) -> ToolResult:
         state, messages = self._state, [Message("tool", (result,))] if self._recorded else []

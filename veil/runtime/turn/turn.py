@@ -1,6 +1,7 @@
 """A turn from its prompt to its ending. The supervisor calls `begin`, `run` and `end`, under the lease."""
 
 import math
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from veil.core.tasks import Failure, Status, Task
 from veil.core.wording import count
 from veil.runtime.conversation.compaction import Compactor
 from veil.runtime.host import WarmEngines
+from veil.runtime.turn.check import Check
 from veil.runtime.turn.commands import Expansion
 from veil.runtime.turn.failover import Failover
 from veil.runtime.turn.harness import Harness
@@ -65,6 +67,7 @@ class RunningTurn:
     ) -> None:
         self.state, self.harness, self.meter = state, harness, meter
         self.failover = Failover(state, harness, meter, engines, compactor)
+        self.check = Check(state, harness, self.failover)
         self._log, self._engines, self._opening = state.log, engines, opening
         self._before = state.task
         self._expansion = Expansion(state, harness, meter.loops)
@@ -75,19 +78,22 @@ class RunningTurn:
         state.change(
             status="running", output=None, error=None, pending=None, resets_at=None, sleeping_until=None
         )
+        state.change(verified=False if self.check.command() else None)
         writes = [] if self._opening.stored else [write(tasks.create, before, state.request)]
         if before.error is not None and before.error.kind == "limit":
             writes.append(write(usage.renew, before.task_id))
         await self._log.commit(also=[*writes, write(tasks.claim, state.task, before.status, state.request)])
         self._log.task_id = before.task_id
 
-    async def run(self) -> Ending:
+    async def run(self, race: "RaceRunner") -> Ending:
         """Every expected failure becomes an ending. A cancellation passes through, and so does a bug."""
         timeout, redact = self.harness.options.timeout, self.state.redact
         timeout = (self.harness.agent.limits.timeout or math.inf) if timeout is None else timeout
         try:
             with anyio.move_on_after(timeout):
-                return await self._open() or await self._converse()
+                return await self._open() or await (
+                    race(self) if self.harness.options.race else self._converse()
+                )
             raise LimitReached(f"The task reached its time limit of {timeout:g} s.")
         except Postponed as postponed:
             return Ending("waiting", pending=postponed.request)
@@ -111,6 +117,7 @@ class RunningTurn:
         state.ending = True
         if self._opening.last or (ending.error and ending.error.kind in ("store", "error")):
             ending = await self._stop_engines(ending)  # after a fault, they may hold what the store does not
+        await state.recording.finish()
         pending = ending.pending or (state.task.pending if state.suspended else None)
         state.change(status=ending.status, output=ending.output, error=ending.error, pending=pending)
         try:
@@ -228,6 +235,8 @@ class RunningTurn:
             if objection := await self._objection(text, objections):
                 objections += 1
                 await state.tell_model(objection)
+            elif not await self.check.passes(resumed=self._opening.started):
+                silences = misfits = objections = 0
             elif not state.steered:
                 return self._completed(output)
 
@@ -257,3 +266,7 @@ class RunningTurn:
         if earlier >= STOP_HOOK_RETRIES:
             raise LimitReached(f"A Stop hook sent the agent back {earlier} times: {said.reason}")
         return f"A hook does not let you stop yet: {said.reason}"
+
+
+RaceRunner = Callable[[RunningTurn], Awaitable[Ending]]
+"""Does the work of a turn whose options name a race. That takes other sessions, so it lies above this."""

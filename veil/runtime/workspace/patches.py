@@ -117,7 +117,11 @@ async def fit(folder: Folder, patches: Sequence[Patch], *, force: bool = False) 
         )
     if conflicts and not force:
         names = sorted(conflicts)
-        raise Conflict(f"Later changes to {some(names)} conflict with this. No file was changed.", names)
+        raise Conflict(
+            f"Later changes to {some(names)} conflict with this. No file was changed. "
+            "--force overwrites them.",
+            names,
+        )
     return result
 
 

@@ -151,7 +151,7 @@ class Folder:
 
     def __init__(self, repository: Repository, path: Path, users_git: Git, home: Path) -> None:
         self.repository, self.path = repository, path
-        self._home, self._users_git = home, replace(users_git.inert(), cwd=path, forks=False)
+        self.home, self._users_git = home, replace(users_git.inert(), cwd=path, forks=False)
         self._name = f"folders/{key_of(path)}"
         self._own = repository.path / self._name
         self._git = replace(repository.git, cwd=path).using(
@@ -310,7 +310,7 @@ class Folder:
         """The user's HEAD, the files they track though ignored, and the new ones, if listed in time."""
         head, tracked = await self._ask_users_git(memory)
         excludes = "--exclude-from", str(self._own / "excludes"), "--exclude-per-directory=.gitignore"
-        home = below(str(self._home), str(self.path))
+        home = below(str(self.home), str(self.path))
         never = [f"--exclude={name}" for name in ("**/.veil/worktrees/", *([f"/{home}/"] if home else []))]
         new: list[str] = []
         entered: set[str] = set()
@@ -396,7 +396,7 @@ class Folder:
         empty, unsaved = dict[str, int](), dict[str, str]()
         for number, path in enumerate(sorted(others, key=lambda path: path.count("/"))):
             whole = os.path.join(self.path, path)
-            if path.endswith(".veil/worktrees/") or f"{self._home}/" == whole:
+            if path.endswith(".veil/worktrees/") or f"{self.home}/" == whole:
                 continue
             with suppress(OSError):
                 if number >= _WATCHED:

@@ -99,6 +99,15 @@ class UndoLog:
         self._file = self._repository.path / f"{self._name}.json"
         self._hidden, self._redact = hidden, redact
 
+    @property
+    def changed_at(self) -> float:
+        """Zero if the session has changed nothing in this folder."""
+        return self._file.stat().st_mtime if self._file.exists() else 0
+
+    def beside(self, session_id: str) -> "UndoLog":
+        """Another log of the same folder, with the same rules for its diffs."""
+        return UndoLog(self.folder, session_id, self._hidden, self._redact)
+
     async def begin(self, task_id: str) -> None:
         """Call this before a turn first changes a file."""
         async with self._journal() as journal:
@@ -110,18 +119,17 @@ class UndoLog:
         async with self._journal(settle=False) as journal:
             await self._settle(journal, written, *warnings)
 
-    async def diff(self, task_id: str | None = None, *, whole: bool = False) -> Changes:
-        """That of one task, of the `whole` session, or else of the last turn that changed files."""
+    async def diff(self, *task_ids: str, whole: bool = False) -> Changes:
+        """That of these tasks, of the `whole` session, or else of the last turn that changed files."""
         if not self._file.exists():
             return Changes()
         async with self._journal(settle=False) as journal:
             entries = journal.done
             if journal.running and (live := await self._so_far(*journal.running)):
                 entries = [*entries, live]
-            if task_id is not None:
-                offered = journal.offers.get(task_id)
-                entries = [offered] if offered else [entry for entry in entries if entry.task_id == task_id]
-            return await self._describe(entries if whole or task_id else _last_turn(entries))
+            if task_ids:
+                entries = [e for e in (*entries, *journal.offers.values()) if e.task_id in task_ids]
+            return await self._describe(entries if whole or task_ids else _last_turn(entries))
 
     async def undo(self, task_ids: Collection[str] | None = None, *, force: bool = False) -> Changes:
         """Take back these tasks, or the last turn that changed files. Returns what it wrote.
@@ -160,6 +168,12 @@ class UndoLog:
         async with self._journal(settle=False) as journal:
             journal.offers[task_id] = await self._keep(Entry(task_id, patch, warnings))
             await self._save(journal)
+
+    async def lend(self, offer: str, folder: Folder) -> None:
+        """Write an offer, if there is one, to a copy of this folder. Raises `Conflict`."""
+        async with self._journal(settle=False) as journal:
+            if entry := journal.offers.get(offer):
+                await patches.write(folder, await patches.fit(folder, [entry.patch]))
 
     async def take(self, offer: str, task_id: str, *, force: bool = False) -> Changes:
         """Write an offer to this folder, as one step of `task_id` that replaces its earlier ones."""

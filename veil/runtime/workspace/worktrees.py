@@ -72,7 +72,8 @@ class Worktrees:
     ) -> AsyncIterator[None]:
         """The worktree that `config` is for, as a copy of `source`, for the length of the block.
 
-        What `task_id` changes in it is then offered to `owner`. After a crash, `sweep` does that.
+        What `task_id` changes in it is then offered to `owner`. After a crash, `sweep` does that. An
+        earlier offer of the same task is written into it first, which can raise `Conflict`.
         """
         worktree = worktree_of(config.cwd)
         assert worktree is not None
@@ -80,7 +81,7 @@ class Worktrees:
         with ExitStack() as held:
             try:
                 async with self._bookkeeping(config):
-                    _mark(mark, f"{owner.session_id}\n{task_id}\n{source.path}")
+                    _mark(mark, "")
                     held.enter_context(exclusively(mark))
                     worktree.mkdir()
                     if snapshot.head:
@@ -89,6 +90,8 @@ class Worktrees:
                         await self._git(config, worktree).inert().run("init", "--quiet")
                 await self._copy(config, source, snapshot)
                 await self._prepare(config, worktree)
+                await owner.lend(task_id, Folder.of(self._children, config))
+                _mark(mark, f"{owner.session_id}\n{task_id}\n{source.path}")  # only now is it worth keeping
                 yield
             finally:
                 with anyio.CancelScope(shield=True):
@@ -97,6 +100,8 @@ class Worktrees:
     async def sweep(self, config: Configuration) -> None:
         """Remove the temporary worktrees of processes that have died."""
         for mark in (config.project / WORKTREES).glob("*.racing"):
+            if mark.is_symlink() or not mark.stem.isalnum():  # a clone can hold anything
+                continue
             with ExitStack() as held, suppress(UsageError, OSError):
                 async with self._bookkeeping(config):
                     if is_held(mark):
@@ -110,7 +115,7 @@ class Worktrees:
         It stays if it holds what could not be written, and so does a branch with commits. Raises `Conflict`.
         """
         worktree = _existing(task)
-        entry = await self._start_of(config, worktree).pending()
+        entry = await self.start_of(config, worktree).pending()
         if entry is None:
             raise UsageError(f"Veil has no snapshot of how {worktree} began. Merge {task.branch} with git.")
         await log.offer(task.task_id, entry.patch, ())
@@ -195,14 +200,14 @@ class Worktrees:
                     f"worktree.setup failed in {config.root}:\n{config.redactor()(failure)[-2000:]}"
                 )
         with suppress(TooLarge):
-            await self._start_of(config, worktree).begin(worktree.name)
+            await self.start_of(config, worktree).begin(worktree.name)
 
     async def _retire(self, config: Configuration, mark: Path) -> None:
         worktree = mark.with_suffix("")
         with suppress(GitError, TooLarge, OSError, ValueError):  # the worktree goes in any case
             session_id, task_id, source = mark.read_text(errors="surrogateescape").split("\n", 2)
             known = session_id.isalnum() and worktree.is_dir()
-            if known and (entry := await self._start_of(config, worktree).pending()):
+            if known and (entry := await self.start_of(config, worktree).pending()):
                 owner = UndoLog(Folder.of(self._children, config, Path(source)), session_id)
                 await owner.offer(task_id, entry.patch, entry.warnings)
         await self._remove(config, worktree)
@@ -211,7 +216,7 @@ class Worktrees:
         _folder(config)
         await anyio.to_thread.run_sync(_delete, worktree)
         with suppress(GitError):
-            await self._start_of(config, worktree).delete()
+            await self.start_of(config, worktree).delete()
         async with self._bookkeeping(config):
             if (top_of(config.project) / ".git").exists():
                 git = self._git(config).inert()
@@ -235,7 +240,7 @@ class Worktrees:
                 f"The worktrees in {_folder(config)} cannot be changed: {error.strerror}."
             ) from None
 
-    def _start_of(self, config: Configuration, worktree: Path) -> UndoLog:
+    def start_of(self, config: Configuration, worktree: Path) -> UndoLog:
         """A worktree's whole life is one turn of a log of its own, which never ends."""
         return UndoLog(Folder.of(self._children, config, worktree), f"worktree-{worktree.name}")
 
@@ -252,7 +257,7 @@ def _folder(config: Configuration) -> Path:
 
 def _existing(task: Task) -> Path:
     if task.worktree is None:
-        raise UsageError(f"Task {task.task_id} had no worktree.")
+        raise UsageError(f"Task {task.task_id} has no worktree.")
     if worktree_of(worktree := Path(task.worktree)) != worktree or not worktree.is_dir():
         raise UsageError(f"The worktree {worktree} is no longer there.")
     return worktree

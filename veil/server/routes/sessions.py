@@ -7,7 +7,7 @@ from fastapi import APIRouter, Path, Query
 
 from veil.core.asking import Request
 from veil.core.messages import JsonObject
-from veil.core.sessions import Branch, Match, SessionInfo, SessionRecord
+from veil.core.sessions import Branch, Match, Rewound, SessionInfo, SessionRecord
 from veil.core.tasks import Status
 from veil.server.bodies import MAX_SEQ, Forking, NewSession, Rewinding, SessionChanges
 from veil.server.replies import Json
@@ -90,10 +90,11 @@ async def fork_session(runtime: TheRuntime, session_id: Id, body: Forking | None
     return Json(await runtime.sessions.fork(session_id, body.at if body else None), 201)
 
 
-@router.post("/sessions/{session_id}/rewind", response_model=SessionInfo)
+@router.post("/sessions/{session_id}/rewind", response_model=Rewound)
 async def rewind_session(runtime: TheRuntime, session_id: Id, body: Rewinding | None = None) -> Json:
-    """Take messages back. Files stay as they are."""
-    return Json(await runtime.sessions.rewind(session_id, body.to if body else None))
+    """Take back messages, the changes that their turns made to files, or both."""
+    body = body or Rewinding()
+    return Json(await runtime.files.rewind(session_id, body.to, body.what, force=body.force))
 
 
 @router.get("/sessions/{session_id}/tree", response_model=Branch)
