@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from benchmarks import batches, clients, drawing, loop
+from benchmarks import batches, clients, drawing, engines, loop
 from benchmarks.clients import Client
 from benchmarks.figures import Row, interleaved, table
 from benchmarks.model import ANSWER, Script, write_files
@@ -15,6 +15,10 @@ def test_veil_does_the_work_of_a_task_a_batch_and_a_chat():
     assert loop.per_step(clients.veil(), 30) > 0
     assert batches.load(clients.veil(concurrency=3), 3, 2).megabytes > 0
     assert drawing.per_chunk("mixed Markdown", 500) > 0
+
+
+def test_every_step_of_a_long_history_reaches_a_small_model():
+    assert engines.long_handover("openai", 32_000, 100_000)["s"] > 0
 
 
 def test_a_file_that_did_not_reach_the_model_whole_voids_the_run():

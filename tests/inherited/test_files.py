@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from tests.cli.conftest import cli, model  # noqa: F401
 from tests.inherited.planting import document, hook, plant, server
 from veil.cli import inventory
-from veil.core.messages import Message, Summary, ToolResult
+from veil.core.messages import Message, Notice, Summary, ToolResult
+from veil.core.trimming import Trim
 from veil.gate.policy import Policy
 from veil.runtime.conversation import prompt
 from veil.runtime.conversation.guidance import Guidance
@@ -95,6 +96,9 @@ async def test_nested_instructions_come_once_and_again_after_a_summary():
     guidance = new_turn()
     assert await guidance.arrivals("write_file", {"path": "a/b/new.txt"}) == []
     messages.append(Message("note", (Summary("Worked in a.", through=1),), seq=2))
+    assert await guidance.arrivals("read_file", {"path": "a/b/c.txt"}) == sections
+    messages.append(Message("tool", (ToolResult("2", "\n".join(sections)),), seq=3))
+    messages.append(Message("note", (Notice("compaction", ""),), "a", None, Trim(cleared=3).stored(), seq=4))
     assert await guidance.arrivals("read_file", {"path": "a/b/c.txt"}) == sections
 
 

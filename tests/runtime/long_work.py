@@ -28,7 +28,8 @@ def wants_summary(seen):
 
 
 def summary(seen):
-    return "Done so far: " + " ".join(f"step-{number}" for number in sorted(seen_steps(seen))) + "."
+    text = "Done so far: " + " ".join(f"step-{number}" for number in sorted(seen_steps(seen))) + "."
+    return f"<summary>{text}</summary>" if "<summary>" in seen.prompt else text  # or Claude Code asks again
 
 
 def worker(steps, then="Done."):

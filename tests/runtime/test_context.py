@@ -148,6 +148,13 @@ async def test_a_large_model_gets_its_history_back_and_a_small_one_keeps_its_sum
     assert len(pieces(b)) == paid > 0 and not effects()
 
 
+@pytest.mark.parametrize("engine", ["claude-cli", "codex-cli"])
+async def test_a_cli_gets_all_of_a_history_that_fits(serve, engine):
+    (a,) = serve(a=(worker(130), 200_000, {"type": engine}))
+    await run(session_id=await talk(130_000))
+    assert len(a.requests) == 1 and count_tokens(a.requests[0]) > 130_000
+
+
 async def test_a_window_that_was_raised_is_used(serve):
     session_id = await talk(100_000)
     sizes = []
@@ -209,6 +216,27 @@ async def test_a_prompt_that_no_model_could_take_does_not_end_the_session(serve)
     assert (await run("Never mind.", task.session_id))[0].output == "Done."
 
 
+async def test_a_commands_output_is_sized_in_tokens_whatever_its_script(serve):
+    write_output(20_000, "字")
+    (a,) = serve(a=(worker(1), 8000, {"context_window": 8000}))
+    await run()
+    assert 1500 < a.requests[1].results[0].count("字") <= 2000 and len(a.requests) == 2
+
+
+async def test_a_fork_keeps_the_summary_and_a_rewind_takes_it_back(serve):
+    (a,) = serve(a=(worker(30), 16_000, {"context_window": 16_000}))
+    task, _ = await run(session_id=await talk(30_000))
+    paid = len(pieces(a))
+    async with open_runtime() as runtime:
+        fork = await runtime.sessions.fork(task.session_id)
+        await runtime.sessions.rewind(task.session_id, 10)
+    await run(session_id=fork.session_id)
+    assert len(pieces(a)) == paid > 0 and "Done so far" in a.requests[-1]
+    a.reply = worker(5)
+    await run(session_id=task.session_id)
+    assert "Done so far" not in a.requests[-1] and not effects()
+
+
 async def test_compact_holds_for_every_model(serve):
     _, b = serve(a=(worker(9), None, {}), b=(worker(9), None, {}))
     async with open_runtime() as runtime, runtime.session(await talk(9000)) as session:
@@ -222,8 +250,8 @@ FAULTS = Fail(500), ["Half", Fail.cut()], ["Half", End("length")], Fail(429, ret
 
 
 async def walk(serve, seed, steps=50):
-    """Providers take random shifts at one turn, and a fifth of Veil's requests for a summary fail."""
-    chance, work = random.Random(seed), worker(steps)
+    """Providers take random shifts at one turn, and about a third of the requests for a summary fail."""
+    chance, work, faults = random.Random(seed), worker(steps), []
     engines = chance.sample(ENGINES, 3)
     shifts, name = [], "a"
     while len(shifts) <= steps:
@@ -234,11 +262,16 @@ async def walk(serve, seed, steps=50):
         def reply(seen):
             if shifts[min(len(effects()), steps)] != name:
                 return Fail.usage_limit()
-            return chance.choice(FAULTS) if not seen.tools and chance.random() < 0.2 else work(seen)
+            if not wants_summary(seen):
+                return ["text" * 1200, work(seen)] if len(effects()) < steps else "Done."
+            if chance.random() < 0.3 or not faults:
+                faults.append(chance.choice(FAULTS))
+                return faults[-1]
+            return summary(seen)
 
         return reply
 
-    write_output(2400)
+    write_output(1200)
     settings = ({"type": e, "context_window": WINDOWS[e], "max_retries": 2} for e in engines)
     entries = {
         name: (model(name), each["context_window"], each) for name, each in zip("abc", settings, strict=True)
@@ -250,7 +283,7 @@ async def walk(serve, seed, steps=50):
             async with open_runtime() as runtime:
                 task = await runtime.resume(task.task_id)
     assert task.output == "Done." and once_each(steps), (task.error, effects())
-    assert not any(each.flaws for each in models)
+    assert faults and not any(each.flaws for each in models)
     async with open_runtime() as runtime:
         assert tokens((await runtime.sessions.record(task.session_id)).messages) > 10 * min(WINDOWS.values())
 

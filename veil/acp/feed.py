@@ -123,7 +123,8 @@ class Feed:
 
     def _show(self, message: Message, live: bool) -> None:
         for index, part in enumerate(message.parts):
-            if type(part) not in self._streamed:
+            told = isinstance(part, Summary) and message.provider  # by a notice, once all pieces are written
+            if type(part) not in self._streamed and not told:
                 self._part(part, f"{message.seq}.{index}", live)
             if isinstance(part, Text):
                 self._gap = "\n\n"

@@ -41,6 +41,14 @@ class Trim:
         return " and ".join([*words, "old tool output cleared"] if self.cleared > self.through else words)
 
 
+def hidden_through(message: Message) -> int:
+    """The position up to which this note takes tool results out of some model's view, or 0."""
+    match message.opaque if message.role == "note" else None:
+        case {"trim": [int(through), int(cleared), _]}:
+            return max(through, cleared)
+    return max((part.through for part in message.parts if isinstance(part, Summary)), default=0)
+
+
 def summary_tokens(window: int | None) -> int:
     """The room that a summary may take."""
     return min((window or _USUAL_WINDOW) // 10, 6000)

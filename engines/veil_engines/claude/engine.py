@@ -12,6 +12,7 @@ from veil.core.engine import Brief, Capabilities, Finding, Site, Stop, Turn
 from veil.core.errors import EngineError, ungrouped
 from veil.core.events import Bound
 from veil.core.messages import JsonObject, Notice
+from veil.core.tokens import text_tokens, tokens
 from veil.settings.providers import ClaudeProvider
 from veil_engines.claude import doctor, repairs, transcript
 from veil_engines.claude.account import Billing
@@ -194,6 +195,9 @@ class ClaudeEngine:
         else:
             session_id, saved, tip, messages = str(uuid.uuid4()), (), None, turn.history()
         added = await anyio.to_thread.run_sync(transcript.compose, messages, tools, tip)
+        history = turn.history()
+        end = max((index for index, m in enumerate(history, 1) if m.role == "assistant"), default=0)
+        transcript.state_size(added, text_tokens(turn.brief.system_prompt) + tokens(history[:end]))
         if omission:  # stored entries never change, so this is a new session
             return Journal(str(uuid.uuid4()), (), omission.apply([*saved, *added]))
         return Journal(session_id, saved, added)

@@ -104,6 +104,15 @@ def compose(messages: Iterable[Message], tools: Toolset, parent: str | None) -> 
     return entries
 
 
+def state_size(entries: Sequence[JsonObject], tokens: int) -> None:
+    """Put the size of the context on the last reply among composed entries, where the CLI looks for it.
+
+    With no figure, 2.1.358 allows for twice its own estimate, and compacts what fills half of the window.
+    """
+    if reply := next((entry for entry in reversed(entries) if entry["type"] == "assistant"), None):
+        reply["message"]["usage"] = {"input_tokens": tokens, "output_tokens": 0}
+
+
 def kept(entries: Iterable[JsonObject]) -> list[JsonObject]:
     """The CLI's entries for the journal. `toolUseResult` holds whole files, which the gate has not seen."""
     return [

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from veil.cli import describe
 from veil.core.events import AttemptStarted, Event, QuotaReported, Recorded, Used
-from veil.core.messages import Message, Summary
+from veil.core.history import Audience, History
+from veil.core.messages import Message
 from veil.core.tasks import PermissionMode
 from veil.core.tokens import tokens
 from veil.core.usage import Quota, Usage
@@ -46,10 +47,9 @@ class Status:
                 self.context += tokens([event.message])
 
     def estimate(self, messages: Sequence[Message]) -> None:
-        summaries = [message for message in messages if isinstance(next(iter(message.parts), 0), Summary)]
-        through = max((p.through for m in summaries for p in m.parts if isinstance(p, Summary)), default=0)
-        rest = [message for message in messages if message.seq > through and message.role != "note"]
-        self.context, self.counted = tokens([*summaries[-1:], *rest]), False
+        last = next((message for message in reversed(messages) if message.role == "assistant"), None)
+        audience = Audience(last.provider or "", last.model) if last else Audience("")
+        self.context, self.counted = History(audience).estimate(messages), False
 
     def context_used(self, brief: bool = False) -> str:
         about = "~" if self.context and not self.counted else ""

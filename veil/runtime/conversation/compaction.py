@@ -210,6 +210,8 @@ class Compactor:
         errors: list[EngineError] = []
         for writer in (*self._chosen_writer(route), route, *others):
             has_turn = writer is route and self.meter is not None
+            if self.meter and not has_turn and await self.meter.reserve(writer):
+                continue
             try:
                 return await job.finish(writer, 0 if has_turn else writer.settings.max_retries)
             except EngineError as error:

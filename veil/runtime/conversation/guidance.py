@@ -8,7 +8,8 @@ from pathlib import Path
 
 import anyio
 
-from veil.core.messages import JsonObject, Message, Summary
+from veil.core.messages import JsonObject, Message
+from veil.core.trimming import hidden_through
 from veil.gate.paths import locate
 from veil.gate.policy import Policy
 from veil.settings import skills
@@ -69,11 +70,11 @@ class Guidance:
         """What a call that has run brings with it: the instructions and skills of the places it names.
 
         They follow its result, so the start of the prompt stays as the provider has cached it. Each comes
-        once, and again after a summary has taken its place.
+        once, and again after that result was cleared or summarised.
         """
         messages = self._messages()
         fresh, self._checked = messages[self._checked :], len(messages)
-        if any(isinstance(part, Summary) for message in fresh for part in message.parts):
+        if any(map(hidden_through, fresh)):
             async with self._lock:
                 await anyio.to_thread.run_sync(self._start_again)
         if not (paths := list(filter(self._instructions.may_have_more, self._paths(tool, arguments)))):
@@ -110,8 +111,7 @@ class Guidance:
             sections += filter(None, map(self._skills_of, entered))
         if not sections:
             return []
-        summaries = (part for message in messages for part in message.parts if isinstance(part, Summary))
-        start = max((summary.through for summary in summaries), default=0)
+        start = max(map(hidden_through, messages), default=0)
         kept = [message for message in messages if message.seq > start]
         shown = [result.text for message in kept for result in message.results]
         shown += (message.text for message in kept if message.automatic)

@@ -20,6 +20,7 @@ from veil.runtime.conversation.side_question import CutOff, ask_aside
 from veil.runtime.conversation.window import ContextWindow
 from veil.runtime.routing import Route
 from veil.settings.loading import Configuration
+from veil.store.cooldowns import Cooldown
 from veil.store.usage import Payer
 
 INSTRUCTIONS = """\
@@ -39,6 +40,8 @@ class SummaryMeter(Protocol):
     """The limits and the bill of the task that needs a summary."""
 
     async def check(self, metered: bool) -> None: ...
+
+    async def reserve(self, route: Route) -> Cooldown | None: ...
 
     def charge(self, provider: str, used: Used) -> None: ...
 

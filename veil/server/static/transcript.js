@@ -231,7 +231,7 @@ export class Transcript {
   }
 
   #note({ parts: [part], provider, model }) {
-    if (part.type === "summary") return folded("Earlier messages were summarised for the model", part.text);
+    if (part.type === "summary") return folded(`A summary of messages 1 to ${part.through}`, part.text);
     if (part.kind !== "switch") return h("p.remark.text", part.text);
     return h("section.switch", { "data-provider": provider, "data-model": model }, h("header.row"), h("p", part.text));
   }
