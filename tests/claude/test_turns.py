@@ -152,7 +152,7 @@ async def test_a_side_question_has_no_tools_and_leaves_no_trace(chat, model, hom
     assert b"By the way?" not in files(home)
 
 
-async def test_claudes_own_compaction_is_reported_and_outlives_a_restart(chat, model):
+async def test_claudes_own_compaction_is_reported_and_outlives_a_restart_and_a_hand_over(chat, model):
     def reply(seen):
         if "<summary>" in seen.prompt:
             return "<summary>They said things.</summary>"
@@ -167,8 +167,12 @@ async def test_claudes_own_compaction_is_reported_and_outlives_a_restart(chat, m
     notices = [part for message in session.messages for part in message.parts] + events
     assert any(isinstance(notice, Notice) and notice.kind == "compaction" for notice in notices)
     async with chat(session.id) as session:
+        await session.run("elsewhere", OTHER)
         await session.run("again")
-    assert "They said things." in model.requests[-1] and "forgotten" not in model.requests[-1]
+    *_, other, back = model.requests
+    assert "forgotten" in other and "forgotten" not in back
+    assert json.dumps(back.body).count("They said things.") == 1 and "elsewhere" in back
+    assert sum("<summary>" in seen.prompt for seen in model.requests) == 1
 
 
 def test_the_sdk_is_imported_off_the_event_loop(chain):

@@ -1,8 +1,9 @@
 """Veil decides between Codex's steps, also where a step only patches and so calls none of Veil's tools."""
 
+from veil.app import open_runtime
 from veil.core.asking import Decision
 from veil.core.tasks import TurnOptions
-from veil.testing import Call, script
+from veil.testing import Call, Fail, script
 from veil.testing.actions import End
 
 
@@ -39,3 +40,20 @@ async def test_a_dollar_limit_holds_on_codexs_default_model(model, chat):
     assert task.status == "limit"
     assert 0.5 <= task.usage.cost_usd < 0.5 + step
     assert task.model == model.requests[0].model
+
+
+async def test_another_models_words_get_their_phase_and_codex_reports_its_window(chain):
+    _, codex = chain(
+        ["Hello.", ["Looking.", Call("list_dir")], Fail.usage_limit()],
+        ["Done."],
+        engines=["openai", "codex-cli"],
+        b={"model": "gpt-6.1-terra"},
+    )
+    events = []
+    async with open_runtime() as runtime, runtime.session() as session:
+        await session.run("Hi")
+        session.subscribe(events.append)
+        await session.run("Look")
+    said = [item for item in codex.requests[0].body["input"] if item.get("role") == "assistant"]
+    assert [item["phase"] for item in said] == ["final_answer", "commentary"]
+    assert [event for event in events if event.type == "used"][-1].context_window == 475_000

@@ -18,6 +18,7 @@ PACKAGES = Path(sys.prefix, "node/node_modules/@openai")
         "tests/contract/test_engines.py",
         "tests/runtime/test_handover.py",
         "tests/codex/test_steps.py",
+        "tests/runtime/test_refusals.py",
     ],
 )
 def test_the_same_tests_pass(tests, tmp_path):

@@ -2,7 +2,9 @@
 
 import pytest
 
+from tests.runtime.steps import run
 from veil.process.proxies import for_child, proxy_for
+from veil.testing import ENGINES, Call, Fail
 from veil_engines.child import environment
 
 BOTH = {"https_proxy": "http://proxy.test:3128", "all_proxy": "socks5://proxy.test:1080"}
@@ -41,3 +43,16 @@ def test_a_tilde_in_a_providers_env_is_the_home_folder(home):
     env = environment({"CLAUDE_CONFIG_DIR": "~/.claude-work", "PATH": "/bin:~/bin", "NOTE": "a~b"})
     assert (env["CLAUDE_CONFIG_DIR"], env["PATH"]) == (f"{home}/.claude-work", f"/bin:{home}/bin")
     assert env["NOTE"] == "a~b"
+
+
+async def test_every_engine_and_web_fetch_reach_a_local_server_past_a_dead_proxy(chain, monkeypatch):
+    for name in "HTTP_PROXY", "https_proxy":
+        monkeypatch.setenv(name, "http://127.0.0.1:1")
+
+    def fetch(seen):
+        return seen.results[0] if seen.results else Call("web_fetch", url=f"{models[0].url}/v1/models")
+
+    spent = [Fail.usage_limit()]
+    models = chain(spent, spent, fetch, engines=ENGINES[::-1], web={"allow_private": True})
+    task, _ = await run()
+    assert "scripted" in task.output and all(model.requests for model in models)

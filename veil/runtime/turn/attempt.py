@@ -93,6 +93,11 @@ class EngineRun:
             raise overflow
         await self._drop_outdated_binding()
 
+    @property
+    def has_own_steps(self) -> bool:
+        """Whether the engine's session holds its own work, and so may be larger than a new one would be."""
+        return self.binding is not None and any(m.provider == self._route.provider for m in self.history())
+
     async def _drop_outdated_binding(self) -> None:
         """A session from before the view was trimmed holds another history."""
         if self.binding and self.binding.seen_seq < self.context.history.trimmed_at:

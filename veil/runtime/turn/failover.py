@@ -201,8 +201,9 @@ class Failover:
                 if error.kind == "overflow" and overflow is None and shrinks < _MOST_SHRINKS:
                     await run.context.refused(error.context_window)
                     overflow, shrinks = error, shrinks + 1
-                elif (error.kind == "session_lost" or (error is overflow and binding)) and not renewed:
-                    # Where the history cannot shrink, a new session may still be smaller than the CLI's.
+                elif (
+                    error.kind == "session_lost" or (error is overflow and run.has_own_steps)
+                ) and not renewed:
                     await self._log.commit(also=[write(bindings.drop, self._log.session_id, route.provider)])
                     overflow, renewed = None, True
                 else:
