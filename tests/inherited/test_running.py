@@ -12,6 +12,7 @@ from tests.acp.conftest import open_editor  # noqa: F401
 from tests.anycli.conftest import acme  # noqa: F401
 from tests.chat.seat import chat
 from tests.inherited.planting import document, hook, plant, server
+from tests.mcp_server.test_tools import connect  # noqa: F401
 from tests.server.running import served
 from tests.support import veil, wait_for
 from veil.app import open_runtime
@@ -242,3 +243,11 @@ async def test_an_agent_with_its_tools_and_instructions_that_follow_any_call(eng
             await session.run("Go.")
     assert {name: sent.count(f"RULE-{name}") for name in folders} == dict.fromkeys(folders, 1)
     assert sorted(model.requests[-1].tools) == ["glob", "grep", "read_file"]
+
+
+async def test_what_another_agent_writes_through_veil_mcp_stays_text(chain, connect):  # noqa: F811
+    fix()
+    (model,) = chain(["Done."])
+    async with connect() as call:
+        await call("start_task", prompt="/fix a")
+    assert model.requests[0].texts("user") == ["/fix a"]
