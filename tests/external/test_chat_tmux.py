@@ -2,15 +2,17 @@
 
 import shlex
 import signal
+import socket
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support import VEIL, configure, veil_json, wait_for
-from veil.testing import Call, Fail, ScriptedModel, script
+from veil.testing import ENGINES, Call, Fail, ScriptedModel, script
 
 
 class Tmux:
@@ -105,3 +107,62 @@ def alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+@pytest.mark.parametrize("first", range(3), ids=ENGINES)
+def test_a_days_work(tmux, project, monkeypatch, first):
+    """Plan, approve, start a server and edit on one engine; check the page on the next."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (project / "index.html").write_text("<h1>Hello</h1>\n")
+    monkeypatch.setenv("EDITOR", """sh -c 'echo Editing; read line; echo "$line" >> "$0"'""")
+    engine, following = ENGINES[first], ENGINES[(first + 1) % 3]
+    edit = Call("edit_file", path="index.html", old_string="Hello", new_string="Welcome")
+    if engine == "codex-cli":
+        edit = Call.patch("*** Update File: index.html", "@@", "-<h1>Hello</h1>", "+<h1>Welcome</h1>")
+    serve = f"python -m http.server {port} --bind 127.0.0.1"
+    planning = script(
+        [Call("bash", command="ls | head"), Call("read_file", path="index.html")],
+        Call("present_plan", plan="1. Serve the page\n2. Change its heading\n"),
+        Call("bash", command=serve, background=True),
+        Call("process", id=1, until="Serving HTTP"),
+        edit,
+        Fail.usage_limit(),
+    )
+    checking = script(Call("bash", command=f"curl -s 127.0.0.1:{port}"), "The page is right.")
+    with ScriptedModel(planning) as planner, ScriptedModel(checking) as checker:
+        configure("default", providers={"one": planner.provider(engine), "two": checker.provider(following)})
+        tmux.start()
+        tmux.see("default mode")
+        tmux("send-keys", "BTab", "BTab")
+        tmux.see("plan mode")
+        tmux.send("Greet\x1b[27;2;13~better", "Carry it out?")
+        tmux.send("e", "Editing")
+        tmux.send("3. Check it", "┃ 3. Check it")
+        tmux.see("Carry it out?")
+        tmux.send("s", "Allow bash?")
+        tmux.send("a", f"$ curl -s 127.0.0.1:{port}")
+        tmux.see("Allow bash?")
+        tmux.send("y", "The page is right.")
+        assert "+<h1>Welcome</h1>" in tmux.text and tmux.text.count("engine changed") == 1
+        tmux.send("/ps", "[is running for")
+        processes = tmux.processes()
+        tmux.send("/exit", "status 0\nrestored")
+    wait_for(lambda: not any(map(alive, processes)))
+    assert planner.requests[0].prompt == "Greet\nbetter"
+    assert "3. Check it" in checker.requests[0] and checker.requests[-1].results[-1] == "<h1>Welcome</h1>"
+
+
+def test_the_sandbox_is_offered_and_then_nothing_is_asked(tmux, project):
+    outside = Path.home() / "outside"
+    replies = script(
+        Call("bash", command="touch a"), "One.", Call("bash", command=f"touch b {outside}"), "Two."
+    )
+    with ScriptedModel(replies) as model:
+        configure("default", providers={"local": model.provider()})
+        tmux.start("go")
+        tmux.see("Allow bash?")
+        tmux.send("y", "/sandbox on turns it on")
+        tmux.send("/sandbox on", "Sandbox: workspace, without network.")
+        tmux.send("again", "Two.")
+    assert (project / "b").exists() and not outside.exists()
