@@ -133,8 +133,8 @@ def test_a_days_work(tmux, project, monkeypatch, first):
     with ScriptedModel(planning) as planner, ScriptedModel(checking) as checker:
         configure("default", providers={"one": planner.provider(engine), "two": checker.provider(following)})
         tmux.start()
-        tmux.see("default mode")
-        tmux("send-keys", "BTab", "BTab")
+        tmux.see("Type a message")
+        tmux("send-keys", "BTab", "BTab")  # perhaps before Veil has loaded
         tmux.see("plan mode")
         tmux.send("Greet\x1b[27;2;13~better", "Carry it out?")
         tmux.send("e", "Editing")
@@ -149,6 +149,7 @@ def test_a_days_work(tmux, project, monkeypatch, first):
         processes = tmux.processes()
         tmux.send("/exit", "status 0\nrestored")
     wait_for(lambda: not any(map(alive, processes)))
+    assert "This ends with the session: python -m http.server" in tmux.text
     assert planner.requests[0].prompt == "Greet\nbetter"
     assert "3. Check it" in checker.requests[0] and checker.requests[-1].results[-1] == "<h1>Welcome</h1>"
 

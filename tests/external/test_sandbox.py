@@ -6,9 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.runtime.steps import run
+from tests.support import configure, veil
 from tests.tools.calling import Caller, toolbox, write
 from veil.core.errors import SettingsError
 from veil.core.tools import Confinement
+from veil.settings.loading import load
+from veil.testing import Call, Fail
 from veil.tools import sandbox
 
 
@@ -100,3 +104,24 @@ async def test_a_sessions_commands_reach_its_server_and_nothing_outside(children
             assert "refused" in await call.error("bash", command=fetch.format(port))
             assert "Read-only" in await call.error("bash", command="touch /var/tmp/from-the-sandbox")
             assert "background: true" in await call("bash", command="nohup sleep 600 &")
+
+
+def test_init_offers_it_and_turns_it_on(project):
+    (project / ".veil").mkdir()
+    configure(providers={"a": {"type": "openai", "base_url": "http://127.0.0.1:9/v1", "model": "m"}})
+    assert "`veil init --sandbox` turns it on" in veil("init").stderr
+    assert "settings.local.json" in veil("init", "--sandbox").stdout
+    assert load(project).settings.sandbox.mode == "workspace"
+    assert "--sandbox" not in veil("init").stderr
+
+
+async def test_a_confined_server_outlasts_a_failover(chain):
+    serve = Call("bash", command="python3 -m http.server 8000 --bind 127.0.0.1", background=True)
+    _, second = chain(
+        [serve, Call("process", id=1, until="Serving HTTP"), Fail.usage_limit()],
+        [Call("bash", command="curl -sI 127.0.0.1:8000"), "Up."],
+        mode="default",
+        sandbox={"mode": "workspace"},
+    )
+    task, _ = await run()
+    assert not task.denied and "200 OK" in second.requests[-1].results[-1]

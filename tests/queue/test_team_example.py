@@ -29,6 +29,7 @@ async def test_a_claude_planner_has_a_codex_coder_and_an_api_reviewer(project):
             Call("write_file", path="greet.py", content="helo\n"),
             "Wrote greet.py",
             Call("edit_file", path="greet.py", old_string="helo", new_string="hello"),
+            Call("bash", command="python3 -m unittest -h"),
             "Fixed the typo",
         ),
         "openai": script(Call("read_file", path="greet.py"), "greet.py:1: a typo"),
@@ -43,9 +44,10 @@ async def test_a_claude_planner_has_a_codex_coder_and_an_api_reviewer(project):
     assert (task.output, Path("greet.py").read_text()) == ("Fixed the typo", "hello\n")
     assert [(b.session.agent, b.session.provider, b.spend.steps) for b in (tree, *tree.children)] == [
         ("planner", "claude", 4),
-        ("coder", "codex", 4),
+        ("coder", "codex", 5),
         ("reviewer", "api", 2),
     ]
+    assert not task.subagent_denied and any("usage: python3 -m unittest" in seen for seen in model.requests)
     reviews = [seen for seen in model.requests if seen.engine == "openai"]
     assert "helo" in reviews[-1].results[0]
     assert "write_file" not in reviews[0].tools

@@ -4,6 +4,7 @@ import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -18,7 +19,7 @@ from veil.gate.paths import locate
 from veil.gate.policy import Policy
 from veil.gate.rules import Rule
 from veil.gate.rulings import Ruling, strictest
-from veil.gate.sightings import Sightings
+from veil.gate.sightings import Sightings, fit_for_twin
 
 TIMEOUT = 600.0
 """Seconds, for a tool that keeps no time limit of its own."""
@@ -93,8 +94,11 @@ class Gate:
         """For a command of the user's own that runs what the agent wrote, and so needs the same sandbox."""
         return replace(self._context, confinement=await self._confinement())
 
-    async def authorize(self, call: ToolCall, tool: Tool | None) -> Verdict:
-        """Pre-hooks, validation, the policies, then the user. `Postponed` passes through."""
+    async def authorize(self, call: ToolCall, tool: Tool | None, *, twin: bool = False) -> Verdict:
+        """Pre-hooks, validation, the policies, then the user. `Postponed` passes through.
+
+        With `twin`, it is a CLI's own version of the tool that will run.
+        """
         if tool is None or call.malformed is not None:
             return Verdict(False, call.arguments, self._redact(self._unusable(call, tool)), invalid=True)
         if self._hooks.halted:
@@ -118,6 +122,9 @@ class Gate:
                 if refusal is not None:
                     return Verdict(False, arguments, self._redact(refusal), context=context)
             await self._check_write(call)
+            if twin and call.name == "write_file":
+                fitting = partial(fit_for_twin, self._file(arguments), arguments["content"], self._redact)
+                arguments = arguments | {"content": await anyio.to_thread.run_sync(fitting)}
         except ToolError as error:
             return Verdict(False, arguments, self._redact(str(error)), invalid=True, context=context)
         return Verdict(True, arguments, context=context)

@@ -14,7 +14,7 @@ from veil.core.redaction import Redactor
 from veil.core.tasks import PermissionMode
 from veil.core.tools import Confinement, ToolSpec
 from veil.gate.mcp_paths import named_files
-from veil.gate.names import AGENT_STARTERS, NAMING
+from veil.gate.names import NAMING
 from veil.gate.paths import WILDCARD, Location, below, locate, split_pattern
 from veil.gate.protected import Protected, logins
 from veil.gate.rules import Rule, host_of
@@ -119,8 +119,6 @@ class Policy:
                 return ruling
             if spec.effect == "shell":
                 return self._judge_command(spec, subject)
-            if self.mode == "plan" and spec.name in AGENT_STARTERS and arguments.get("worktree"):
-                return _PLANNING
             if self.mode == "plan" and spec.effect == "internal" and arguments.get("worktree"):
                 return _PLANNING  # It would make a branch, and run git's hooks.
             return strictest((self._judge_other(spec, subject), *self._judge_named_files(spec, arguments)))

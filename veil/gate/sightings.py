@@ -3,10 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from veil.core.diffs import in_form_of
 from veil.core.errors import ToolError
 from veil.core.messages import Message
+from veil.core.redaction import MARK
 
 _LARGEST = 32 << 20
 _NUMBER = re.compile(r"^ *\d+[\t→]", re.MULTILINE)
@@ -61,6 +64,23 @@ class Sightings:
                 f"Nothing was written: the file would lose text that you have not seen, from line {first}. "
                 + advice
             )
+
+
+def fit_for_twin(path: str, content: str, redact: Callable[[str], str]) -> str:
+    """What a CLI's own tool must write, to keep what Veil's would. Raises `ToolError` if it cannot.
+
+    Such a tool writes what it is given, and knows nothing of the marks that the model saw for keys and bytes.
+    """
+    file, data = Path(path), b""
+    with suppress(OSError):  # which the tool will meet too, and explain
+        data = file.read_bytes() if file.is_file() and file.stat().st_size <= _LARGEST else b""
+    before = data.decode(errors="replace")
+    if (MARK in content and redact(before) != before) or ("\ufffd" in content and before.encode() != data):
+        raise ToolError(
+            f"Nothing was written: the file would lose keys or bytes that you see as {MARK} or \ufffd. "
+            "Use edit_file on text that leaves them out."
+        )
+    return in_form_of(before, content)[0]
 
 
 def _lines(text: str) -> list[str]:

@@ -44,6 +44,15 @@ _NATIVES = {
 _HABITS = ("-n", "-o", "-A", "-B", "-C", "type", "prompt", "allow_large", "dangerouslyDisableSandbox")
 
 
+_BRACKETS = re.compile(r"(?<!\\)\[+[\w.]{1,100}\]+")
+
+
+def _either_reading(found: re.Match[str]) -> str:
+    """Brackets are a class of characters, or part of a name such as `app/[id]`. Glob knows only the first."""
+    literal = found[0].replace("[", "\\[").replace("]", "\\]")
+    return f"{{{found[0]},{literal}}}"
+
+
 def _object(required: list[str], **properties: JsonObject) -> JsonObject:
     return {"type": "object", "properties": properties, "required": required}
 
@@ -119,6 +128,8 @@ class Toolset:
     def rewritten(self, name: str, given: JsonObject, arguments: JsonObject) -> JsonObject:
         """A native tool's input with the gate's `arguments` in place, and the options that only it has."""
         own = {key: value for key, value in given.items() if key not in _NATIVES[name].shared}
+        if name == "Glob" and "{" not in (pattern := arguments["pattern"]):
+            arguments = arguments | {"pattern": _BRACKETS.sub(_either_reading, pattern)}
         return own | _to_native(BY_CLAUDE_NAME[name], arguments)
 
     def _name(self, name: str) -> str:

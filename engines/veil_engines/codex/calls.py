@@ -72,7 +72,9 @@ class CodexCalls:
             verdict = await self._turn.authorize(call)
             if verdict.allowed and call.arguments.items() <= verdict.arguments.items():
                 continue
-            rewritten = f"A hook rewrites this change, which it cannot do to a patch. Use {call.name}."
+            rewritten = (
+                f"A hook or the file's line ends change it, which a patch cannot take. Use {call.name}."
+            )
             text = f"No part of the patch was applied. {rewritten if verdict.allowed else verdict.reason}"
             self.notes.append(text)
             for allowed in changes[: index + 1] if verdict.allowed else changes[:index]:

@@ -17,7 +17,7 @@ from veil.core.messages import Image
 from veil.core.sessions import Branch, SessionInfo
 from veil.core.tasks import Choices, Task, TurnOptions
 from veil.core.usage import Usage
-from veil.core.wording import clock
+from veil.core.wording import clock, one_line
 from veil.runtime import routing
 from veil.runtime.runtime import Runtime
 from veil.runtime.session import Session
@@ -95,6 +95,7 @@ class Chat:
             raise
         previous, self._session = self._session, session
         if previous is not None:
+            self._leave(previous)
             await previous.close()
         session.subscribe(self._hear)
         self.view.opened(session)
@@ -117,7 +118,7 @@ class Chat:
         if changes:
             await session.choose(**changes)
         # With no status line to show it, a stored mode only narrows, so a wider one must stay a flag.
-        flags = {
+        flags: dict[str, Any] = {
             n: v if n == "permission_mode" and not session.attended else None for n, v in changes.items()
         }
         self.options = replace(self.options, **flags)
@@ -174,7 +175,13 @@ class Chat:
 
     def farewell(self) -> None:
         if self._session is not None and self._session.info.created_at:
+            self._leave(self._session)
             self.view.remark(f"Resume with: veil chat --session {self.session.id}")
+
+    def _leave(self, session: Session) -> None:
+        for process in session.processes():
+            if process.running:
+                self.view.remark(f"This ends with the session: {one_line(process.command)}", "yellow")
 
     def _attach(self, text: str) -> list[Image]:
         found = []

@@ -67,6 +67,8 @@ class Dispatcher:
             self._remember()
             if editor.buffer.text.startswith("/"):  # typed before the commands were known
                 editor.buffer.start_completion()
+            for name in editor.early:
+                await self._shortcut(name)
             self._screen.redraw()
             while not self._chat.leaving:
                 if self._waiting:
@@ -134,13 +136,18 @@ class Dispatcher:
             self._screen.editor.leave()
 
     async def _perform(self, line: str) -> None:
-        if not is_shell(line):
+        async with self._cycling:  # a mode that was chosen before this line holds for it
+            pass
+        if is_shell(line):
+            await self._run_in_shell(line[1:].strip())
+        else:
             await commands.perform(self._chat, line)
-            return
-        calls, call = self._transcript.calls, ToolCall(new_id(), "bash", {"command": line[1:].strip()})
+
+    async def _run_in_shell(self, command: str) -> None:
+        calls, call = self._transcript.calls, ToolCall(new_id(), "bash", {"command": command})
         entry, result = calls.start(call), None
         try:
-            output = await self._chat.session.shell(line[1:].strip(), partial(calls.add_output, call.id))
+            output = await self._chat.session.shell(command, partial(calls.add_output, call.id))
             result = ToolResult(call.id, output.text, output.is_error)
         except VeilError as error:
             result = ToolResult(call.id, str(error), is_error=True)
@@ -187,7 +194,7 @@ class Dispatcher:
         if self._sandbox_offered or not self._dialogs.asked_about_commands:
             return
         self._sandbox_offered, config = True, self._chat.session.config
-        undecided = "mode" not in config.settings.sandbox.model_fields_set and config.project_folder
+        undecided = "mode" not in config.settings.sandbox.model_fields_set and bool(config.project_folder)
         if undecided and await anyio.to_thread.run_sync(sandbox.available):
             self._transcript.remark(f"{sandbox.OFFER} /sandbox on turns it on for this project.")
 

@@ -54,7 +54,9 @@ class Editor:
         self.queue: Callable[[str], None] = lambda text: None
         """For a message that is not to steer the running turn."""
         self.is_busy: Callable[[], bool] = lambda: False
-        self.shortcut: Callable[[Shortcut], None] = lambda name: None
+        self.early: list[Shortcut] = []
+        """Those that were pressed before anything could serve them."""
+        self.shortcut: Callable[[Shortcut], object] = self.early.append
         self.interrupt: Callable[[], bool] = lambda: False
         """False if nothing was running."""
         self.leave: Callable[[], object] = lambda: None

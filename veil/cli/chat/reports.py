@@ -103,7 +103,7 @@ async def sandbox(chat: Chat, argument: str) -> None:
     if argument:
         path = await run_sync(saving.set_sandbox, session.config, argument == "on")
         session.config = await chat.runtime.configuration(session.place, fresh=True)
-        chat.view.remark(f"Saved in {path}.")
+        chat.view.remark(f"Saved in .veil/{path.name}.")
     now = session.agent().sandbox
     chat.view.say(f"Sandbox: {_confinement(now)}.")
     if argument and (now.mode == "off") != (argument == "off"):

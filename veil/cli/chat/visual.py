@@ -21,7 +21,7 @@ async def edit(text: str) -> str:
         path.write_bytes(text.encode(errors="surrogateescape"))
         async with in_terminal():
             # Through a shell, as git does it: the variable may hold options, as in `code --wait`.
-            argv = ["/bin/sh", "-c", f'{command} "$@"', "editor", str(path)]
+            argv = ["/bin/sh", "-c", f'exec env {command} "$@"', "editor", str(path)]
             done = await anyio.run_process(argv, stdin=None, stdout=None, stderr=None, check=False)
         data = path.read_bytes()
         saved = data.decode(json.detect_encoding(data)).replace("\r\n", "\n").rstrip("\n")

@@ -195,7 +195,7 @@ class Harness:
         except SettingsError as error:
             self._log.warn(f"{error} The rule holds for this session only.")
         else:
-            self._log.publish(Notice("status", f"Saved in {path}: {', '.join(rules)}"))
+            self._log.publish(Notice("status", f"Saved in .veil/{path.name}: {', '.join(rules)}"))
 
     def _prompt(self) -> str:
         return prompt.assemble(

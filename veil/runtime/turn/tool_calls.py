@@ -60,7 +60,7 @@ class ToolCalls:
 
     async def authorize(self, call: ToolCall) -> Verdict:
         async with self._in_order(parallel=True):  # the CLI orders its own tools
-            return await self._admit(call, self._harness.toolbox.get(call.name))
+            return await self._admit(call, self._harness.toolbox.get(call.name), twin=True)
 
     async def observe(self, call: ToolCall, result: ToolResult) -> ToolResult:
         """A CLI may answer a call itself, with an error, without having asked first."""
@@ -103,7 +103,7 @@ class ToolCalls:
             self._queue.remove(place)
             place[0].set()
 
-    async def _admit(self, call: ToolCall, tool: Tool | None) -> Verdict:
+    async def _admit(self, call: ToolCall, tool: Tool | None, *, twin: bool = False) -> Verdict:
         """A refusal is stored as the result. An allowed call counts as started."""
         if call.id not in self._open or call.id in self._started:
             return Verdict(False, call.arguments, _NOT_OPEN, invalid=True)
@@ -111,7 +111,7 @@ class ToolCalls:
             if self._ended_by is not None:
                 raise self._ended_by
             await self._harness.heed_choices()
-            verdict = await self._harness.gate.authorize(call, tool)
+            verdict = await self._harness.gate.authorize(call, tool, twin=twin)
         if not verdict.allowed:
             denial = None if verdict.invalid else Denial(self._open[call.id], verdict.reason)
             await self._answer(call, _refusal(call, verdict), denial)
