@@ -46,7 +46,7 @@ async def check_layout(page, name):
     """At phone width, nothing in the view makes it scroll sideways, and no button is off the screen."""
     await page.set_viewport_size(PHONE)
     wider = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth).map(box => box.className)"
-    assert await page.locator("html, main, .scroller, .scroll").evaluate_all(wider) == []
+    too_wide = await page.locator("html, main, .scroller, .scroll").evaluate_all(wider)
     if folder := os.environ.get("PYTEST_SCREENSHOTS"):
         for width, size in (("phone", PHONE), ("wide", WIDE)):
             await page.set_viewport_size(size)
@@ -54,6 +54,7 @@ async def check_layout(page, name):
                 await page.emulate_media(color_scheme=scheme)
                 await expect(page.locator("[aria-disabled]")).to_have_count(0)
                 await page.screenshot(path=Path(folder) / f"{name}-{width}-{scheme}.png")
+    assert not too_wide, too_wide
     await page.set_viewport_size(WIDE)
 
 
