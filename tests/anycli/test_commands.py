@@ -3,9 +3,10 @@
 import base64
 import hashlib
 import re
-import zlib
+from io import BytesIO
 
 import pytest
+from PIL import Image, ImageColor
 
 from tests.support import configure, veil, veil_json
 from veil.app import open_runtime
@@ -13,13 +14,14 @@ from veil.cli import inspection
 from veil.runtime.probes import probe
 from veil.testing import ENGINES, Call, ScriptedModel
 
-COLOURS = {b"\xff\0\0": "Red", b"\0\xb0\0": "Green", b"\0\0\xff": "Blue", b"\xff\xff\0": "Yellow"}
+COLOURS = {ImageColor.getrgb(name): name for name in ("Red", "Green", "Blue", "Yellow")}
 
 
 def attentive(seen):
     if seen.images:
-        png = base64.b64decode(seen.images[0].data)
-        return COLOURS[zlib.decompressobj().decompress(png[png.index(b"IDAT") + 4 :])[1:4]]
+        return COLOURS[
+            Image.open(BytesIO(base64.b64decode(seen.images[0].data))).convert("RGB").getpixel((0, 0))
+        ]
     if "probe_code" in seen.prompt and not seen.results:
         return Call("probe_code")
     return re.findall(r"veil-[0-9a-f]{6}\b", str(seen.results or seen.texts("user")))[-1]

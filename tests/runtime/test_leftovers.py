@@ -21,7 +21,8 @@ def names(folder):
 
 @pytest.mark.parametrize("has_reaper", [True, False])
 async def test_the_draft_of_a_killed_veil_is_removed(chain, project, tmp_path, monkeypatch, has_reaper):
-    chain([COUNT, WRITE] if has_reaper else [WRITE])
+    read = Call("read_file", path="[a]/notes.txt")
+    chain([COUNT, read, WRITE] if has_reaper else [read, WRITE])
     (folder := project / "[a]").mkdir()
     (folder / "notes.txt").write_text("old\n")
     (tmp_path / "sitecustomize.py").write_text("import os\nos.fsync = lambda _: os.kill(os.getpid(), 9)")

@@ -1,5 +1,6 @@
-"""The settings of each folder that this process works in, read again every few seconds."""
+"""The settings of each folder that this process works in, read again after a few seconds or an export."""
 
+import os
 import time
 from collections.abc import Callable
 from importlib import import_module
@@ -32,7 +33,7 @@ class Configurations:
         async with self._loading:
             now = time.monotonic()
             self._read = {p: entry for p, entry in self._read.items() if now - entry[1] < _FRESH_SECONDS}
-            if fresh:
+            if fresh or (place in self._read and self._read[place][0].environ != os.environ):
                 self._read.pop(place, None)
             config, read_at = self._read.get(place) or (await run_sync(_load, place), now)
             self.report(*config.warnings, withheld(config))

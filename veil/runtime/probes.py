@@ -66,7 +66,7 @@ async def probe(host: Host, config: Configuration, name: str) -> list[Finding]:
     """Each probe passes only on an answer that the model could not have guessed. This spends tokens."""
     route, agent, redact = routing.resolve(config, name), config.agent(), config.redactor()
     policy = Policy.of(config, agent, routing.permission_mode(agent, TurnOptions(), route))
-    reason = "it cannot run PreToolUse hooks" if policy.pre_hooks else policy.unguardable()
+    reason = "it cannot run PreToolUse hooks" if "PreToolUse" in agent.hooks else policy.unguardable()
     with host.children.scratch() as cwd:
         capabilities = (await host.engine(route, cwd)).capabilities
         if reason and not capabilities.gated:
