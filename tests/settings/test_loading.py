@@ -71,6 +71,13 @@ def test_an_entry_that_changes_kind_inherits_nothing(home, project, write):
     assert (a.command, a.env, b.command, b.enabled) == (None, {}, "b", False)
 
 
+def test_an_empty_git_folder_does_not_make_a_shared_folder_the_project(tmp_path):
+    (tmp_path / "shared/.git").mkdir(parents=True)
+    (tmp_path / "shared/work").mkdir()
+    (tmp_path / "shared").chmod(0o1777)
+    assert load(tmp_path / "shared/work").root == tmp_path / "shared/work"
+
+
 def test_the_users_folder_is_never_a_project(home, tmp_path, write, monkeypatch):
     write(home / ".veil/settings.json", {"hooks": hook("mine")})
     (home / ".git").mkdir()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -44,12 +45,19 @@ def find_root(cwd: Path, home: Path) -> Path:
         if os.path.isdir(folder / ".veil") and not _is_users(folder / ".veil", home):  # noqa: PTH112
             return folder
     # A home folder that is kept in git is no project.
-    repositories = (folder for folder in folders if os.access(folder / ".git", os.F_OK))
+    repositories = (folder for folder in folders if _is_repository(folder))
     return next((folder for folder in repositories if folder != absolute("~")), cwd)
 
 
 def repository_of(folder: Path) -> Path | None:
-    return next((above for above in (folder, *folder.parents) if os.access(above / ".git", os.F_OK)), None)
+    return next((above for above in (folder, *folder.parents) if _is_repository(above)), None)
+
+
+def _is_repository(folder: Path) -> bool:
+    """Codex's sandbox leaves an empty `.git` in a shared folder such as /tmp when it is killed."""
+    if not os.access(folder / ".git", os.F_OK):
+        return False
+    return not folder.stat().st_mode & stat.S_ISVTX or os.access(folder / ".git" / "HEAD", os.F_OK)
 
 
 def worktree_of(folder: Path) -> Path | None:

@@ -15,6 +15,7 @@ from pydantic import Field
 from veil.core.errors import ToolError
 from veil.core.tokens import width
 from veil.core.tools import ToolContext
+from veil.settings.places import repository_of
 from veil.tools.disk import explained, is_hidden, locate, readable, shown
 from veil.tools.function import Arguments, tool
 from veil.tools.ripgrep import LARGE_BYTES, LEAVE_LARGE, Folded, ripgrep
@@ -201,7 +202,7 @@ def _start(path: str, context: ToolContext) -> Path:
 def _walk(start: Path, include_ignored: bool) -> list[str]:
     options = ["--no-ignore"] if include_ignored else []
     # Inside a repository, this would also obey a .gitignore above it, such as a `*` in the home folder.
-    if not any((folder / ".git").exists() for folder in (start, *start.parents)):
+    if repository_of(start) is None:
         options.append("--no-require-git")
     return [*options, "--null", "--", str(start)]
 

@@ -17,6 +17,7 @@ from veil.settings import agents
 from veil.settings.agent import Agent
 from veil.settings.files import present
 from veil.settings.loading import Configuration
+from veil.settings.places import repository_of
 
 MAX_MEMORY = 20_000
 """Bytes of each memory file."""
@@ -165,9 +166,7 @@ def _environment(config: Configuration) -> str:
     facts = {
         "Working folder": config.cwd,
         "Project root": config.root,
-        "Git repository": "yes"
-        if any(present(p / ".git") for p in (config.cwd, *config.cwd.parents))
-        else "no",
+        "Git repository": "yes" if repository_of(config.cwd) else "no",
         "Platform": platform.system(),
         "Date": date.today().isoformat(),
     }
