@@ -126,7 +126,9 @@ def test_code_mode_a_sub_agent_a_limit_and_what_was_added_since(model, bare, pro
     assert first.messages + rest.messages == transcript.read(log, "codex").messages
 
 
-async def test_a_thread_that_the_user_worked_in_is_not_deleted(model, chat, bare, logs, project, codex_home):
+async def test_a_thread_that_the_user_worked_in_is_taken_in_and_not_deleted(
+    model, chat, bare, logs, project, codex_home
+):
     model.reply = script("Veil's first.", "The user's own.", "Veil's second.")
     own = {"api_key": None, "base_url": None}
     async with chat(provider=own) as session:
@@ -137,6 +139,8 @@ async def test_a_thread_that_the_user_worked_in_is_not_deleted(model, chat, bare
     (project / "AGENTS.md").write_text("A new prompt, as on the next day")
     async with chat(session.id, provider=own) as session:
         assert (await session.run("Second")).output == "Veil's second."
+    assert model.requests[-1].texts("user") == ["First", "Typed in Codex", "Second"]
+    assert model.requests[-1].texts("assistant") == ["Veil's first.", "The user's own."]
     assert [found.external_id for found in logs.recent(None, None)] == [thread_id]
     server = subprocess.Popen([binary.find(), "app-server"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     asked = {

@@ -36,6 +36,9 @@ class SessionLogs(Protocol):
     def start_of(self, external_id: str) -> JsonObject:
         """The position before its first message. Raises `NotFound`."""
 
+    def taken_over(self, state: JsonObject) -> JsonObject | None:
+        """The position from which a person has worked in an engine's session, given its binding's state."""
+
     def read(self, position: JsonObject, after: int, *, final: bool) -> Growth:
         """Its messages are numbered to follow message `after`. Raises `NotFound` if the log is gone.
 

@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, insert, select, update
 
 from veil.core.encoding import dumps
+from veil.core.engine import Binding
 from veil.core.messages import JsonObject, Message
 from veil.store import bindings as stored_bindings
 from veil.store.sql import storable, where
@@ -61,6 +62,14 @@ def is_engines(connection: Connection, external_id: str) -> bool:
     """Whether an engine made that session for its own use."""
     query = select(bindings.c.provider).filter_by(external_session_id=storable(external_id))
     return any(not key.startswith(_PREFIX) for key in connection.scalars(query))
+
+
+def engines_of(connection: Connection, session_id: str) -> dict[str, Binding | None]:
+    """The bindings that are no links, by provider."""
+    keys = where(connection, select(bindings.c.provider), session_id=session_id).scalars().all()
+    return {
+        key: stored_bindings.get(connection, session_id, key) for key in keys if not key.startswith(_PREFIX)
+    }
 
 
 def save(connection: Connection, link: Link) -> None:

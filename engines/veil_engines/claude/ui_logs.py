@@ -49,6 +49,9 @@ class ClaudeLogs:
             raise NotFound(f"Claude Code has no session {external_id!r}.")
         return {"path": str(path)}
 
+    def taken_over(self, state: JsonObject) -> None:
+        """The engine keeps its sessions where Claude Code does not look."""
+
     def read(self, position: JsonObject, after: int, *, final: bool) -> Growth:
         path, offset = Path(position["path"]), position.get("offset", 0)
         try:

@@ -11,13 +11,13 @@ from veil_engines.codex import logfile, transcript
 from veil_engines.codex.rpc import AppServerConnection, RpcRefused
 
 
-def typed_since(position: logfile.Position, provider: str, after: int = 0) -> list[Message]:
+def typed_since(position: logfile.Position, provider: str) -> list[Message]:
     """What the user has done in a thread of Veil's since then. This blocks."""
     log = logfile.file_of(position)
     with suppress(NotFound):
         if position not in ("", logfile.end(log)):
             log = logfile.latest(log)
-            return transcript.read(log, provider, position, after=after, final=True, typed=True).messages
+            return transcript.read(log, provider, position, final=True, typed=True).messages
     return []
 
 

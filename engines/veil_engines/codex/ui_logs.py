@@ -15,7 +15,7 @@ from veil.core.tasks import PermissionMode
 from veil.core.usage import Usage
 from veil.settings.providers import CodexProvider
 from veil_engines import uis
-from veil_engines.codex import logfile, transcript
+from veil_engines.codex import logfile, sessions, transcript
 
 _LOOKED_AT = 2000
 """The newest logs, of all folders together."""
@@ -54,13 +54,20 @@ class CodexLogs:
                 return {"path": str(log)}
         raise NotFound(f"Codex has no session {external_id!r}.")
 
+    def taken_over(self, state: JsonObject) -> JsonObject | None:
+        if not sessions.typed_since(since := state.get("position", ""), self._provider):
+            return None
+        return {"path": str(logfile.file_of(since)), "at": since, "typed": True}
+
     def read(self, position: JsonObject, after: int, *, final: bool) -> Growth:
         log, since = Path(position["path"]), position.get("at", "")
         if final:  # while it runs, the UI tells when the file changes
             log = logfile.latest(log)
         if since == logfile.end(log):
             return Growth(position=position)
-        read = transcript.read(log, self._provider, since, after=after, final=final)
+        position = dict(position)
+        typed = position.pop("typed", False)
+        read = transcript.read(log, self._provider, since, after=after, final=final, typed=typed)
         moved, used, mode = position | {"at": read.position, "path": str(log)}, [], None
         with suppress(OSError):
             for entry, following in logfile.entries(log, since) if read.position != since else ():

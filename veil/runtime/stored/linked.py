@@ -8,7 +8,7 @@ from pathlib import Path
 
 from anyio.to_thread import run_sync
 
-from veil.core.engine import ForeignSession
+from veil.core.engine import Binding, ForeignSession
 from veil.core.errors import NotFound, SessionBusy
 from veil.core.events import Used
 from veil.core.messages import Image, Message, Notice, Part, Summary, ToolCall, ToolResult
@@ -21,7 +21,7 @@ from veil.runtime.host import Host
 from veil.runtime.routing import Route
 from veil.runtime.stored.tasks import new_task
 from veil.settings.loading import Configuration
-from veil.store import cooldowns, links, messages, sessions, tasks, usage
+from veil.store import bindings, cooldowns, links, messages, sessions, tasks, usage
 from veil.store.cooldowns import Cooldown
 from veil.store.database import Write, write
 from veil.store.links import Link
@@ -124,6 +124,34 @@ class LinkedSessions:
         for link in await self.of(session_id):
             with suppress(NotFound, SessionBusy):
                 await self.take_in(link)
+        for provider, binding in (await self._database.quick(links.engines_of, session_id)).items():
+            entry = self._config.settings.providers.get(provider)
+            if binding and entry and entry.type in uis.CLIS:
+                with suppress(NotFound, SessionBusy):
+                    await self._take_over(session_id, provider, entry.type, binding)
+
+    async def _take_over(self, session_id: str, provider: str, kind: str, binding: Binding) -> None:
+        """A session that an engine made becomes the user's once they have worked in it."""
+        position = await run_sync(lambda: self._logs(provider, kind).taken_over(binding.state))
+        if position is None:
+            return
+        link = Link(
+            session_id=session_id,
+            provider=provider,
+            type=kind,
+            external_id=binding.external_id,
+            cwd=str(self._config.cwd),
+            position=position,
+            seen_seq=binding.seen_seq,
+            whole=False,  # it has Veil's prompt and tools, so no UI is to go on in it
+        )
+        async with self._host.leases.hold(session_id):
+            if await self._database.quick(bindings.get, session_id, provider) != binding:
+                return
+            await self._append(
+                session_id, (), [write(bindings.drop, session_id, provider), write(links.save, link)]
+            )
+        await self.take_in(link)
 
     async def take_in(
         self, link: Link, *, final: bool = True, payer: Route | None = None, title: str = ""
