@@ -43,6 +43,15 @@ PLANTED = {
         """,
         "failure with exit 0",
     ),
+    "the Responses form leaves a result out": (
+        plan("tasks", None, 0, engine="responses"),
+        """
+        from veil_engines.openai.responses import ResponsesEncoder
+        add = ResponsesEncoder._add
+        ResponsesEncoder._add = lambda self, item, *more: "output" in item or add(self, item, *more)
+        """,
+        "history refused",
+    ),
     "a summary is written from the calls alone": (
         plan("summaries", None, 0, job(*["loud"] * 16)),
         """

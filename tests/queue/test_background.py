@@ -16,7 +16,7 @@ from veil.app import open_runtime
 from veil.core.errors import NotFound, UsageError
 from veil.core.events import Recorded
 from veil.core.tasks import TurnOptions
-from veil.testing import Call, ScriptedModel, script
+from veil.testing import Call, Fail, ScriptedModel, script
 
 COUNT = Call("bash", command="echo x >> count")
 
@@ -44,6 +44,18 @@ def test_a_task_needs_no_set_up_and_waits_for_an_approval_across_workers(start, 
     assert Path("count").read_text() == "x\n"
     assert model.requests[-1].headers["authorization"] == "Bearer key-of-this-shell"
     assert not any(b"key-of-this-shell" in path.read_bytes() for path in home.glob(".veil/veil.db*"))
+
+
+def test_a_detached_worker_leaves_when_its_database_is_removed(start, home):
+    with ScriptedModel(script(Fail.stall())) as model:
+        configure(providers={"api": model.provider()})
+        veil("task", "wait", "--background")
+        wait_for(lambda: model.requests)
+        assert workers_of(home)
+        for path in home.glob(".veil/veil.db*"):
+            path.unlink()
+        wait_for(lambda: not workers_of(home))
+    assert not (home / ".veil" / "veil.db").exists()
 
 
 async def test_each_environment_has_a_worker_of_its_own(start, monkeypatch):
