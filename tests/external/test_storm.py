@@ -1,5 +1,7 @@
 """Each part of the storm catches a bug that is planted for it, through a `sitecustomize` module."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.storm import disk, parts, world
@@ -88,6 +90,27 @@ PLANTED = {
         TurnHandle.close = close
         """,
         "turn left running",
+    ),
+    "an undo forgets what a killed run had changed": (
+        plan("undo", "kill-veil", 1),
+        """
+        from veil.runtime.workspace.undo import UndoLog
+        settle = UndoLog._settle
+        async def forgetful(self, journal, written=(), *warnings):
+            if "did not see" not in str(warnings):
+                await settle(self, journal, written, *warnings)
+        UndoLog._settle = forgetful
+        """,
+        "undo not exact",
+    ),
+    "a racer's work is lost with a killed Veil": (
+        replace(plan("races", "kill-veil", 1), chain=["chat", "responses"]),
+        """
+        from veil.runtime.workspace.undo import UndoLog
+        async def lend(self, offer, folder): pass
+        UndoLog.lend = lend
+        """,
+        "user text",
     ),
     "nobody takes over from a dead worker": (
         plan("background", "kill-veil", 1),

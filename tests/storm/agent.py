@@ -53,7 +53,7 @@ class Effect:
             edit = Call("edit_file", path=self.file, old_string="end", new_string="done\nend")
             return [Call("read_file", path=self.file), edit]
         count = f"echo done >> {self.file}"
-        count = f": > ../marks/{self.number}; " + self._guarded(f"[ -s $FENCE ] || {count}", count)
+        count = f": > ~/marks/{self.number}; " + self._guarded(f"[ -s $FENCE ] || {count}", count)
         if self.tool == "process":  # some end while the turn runs, which the model is told
             return [
                 Call("bash", command=f"{count}; sleep {0.5 if self.number % 2 else 600}", background=True)
@@ -70,7 +70,7 @@ class Effect:
         return self._guarded(f"{command}; echo > $FENCE", command)
 
     def _guarded(self, fenced, plain):
-        lock = f'FENCE=../marks/fence-{self.number}; (flock 9; {fenced}) 9>> "$FENCE"'
+        lock = f'FENCE=~/marks/fence-{self.number}; (flock 9; {fenced}) 9>> "$FENCE"'
         return lock if self.fenced else plain
 
 

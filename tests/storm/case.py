@@ -92,7 +92,7 @@ class Case:
 
     def start(self, *arguments, machine=0, program=VEIL, moment="start-up"):
         """With no `moment`, it only gives orders, and no fault is aimed at it."""
-        self.tell(f"{machine}$ {Path(program[-1]).name} {' '.join(arguments)}")
+        self.tell(f"{machine}$ {Path(program[-1]).name} {' '.join(arguments)[:200]}")
         self.runs.append(run := Run(self.world, self.world.machines[machine], [*program, *arguments]))
         if moment:
             self._targets[machine] = run
@@ -147,7 +147,8 @@ class Case:
             providers = {f"p{n}": self._provider(number, n) for n in range(len(self.plan.chain))}
             first, *rest = providers
             machine.furnish(
-                {"providers": providers, "routing": {"default": first, "fallback": rest}} | self.settings()
+                {"providers": providers, "routing": {"default": first, "fallback": rest}} | self.settings(),
+                self.world.marks,
             )
         for effect in (effect for job in self.plan.jobs for effect in job.effects if effect.tool == "edit"):
             (self.world.project / effect.file).write_text(agent.UNEDITED)
@@ -180,7 +181,7 @@ class Case:
             else:
                 jobs = self._so_far[max(asked)]
                 # By machine, since a worker that was stopped may still send what it knew then.
-                conversation = self.conversation(jobs[0], machine, index)
+                conversation = self.conversation(jobs, machine, index)
                 memory = self._memories.setdefault(conversation, invariants.Memory())
                 self.report.violations += memory.check(seen, jobs)
                 step, reply = agent.act(jobs[-1], seen)
@@ -191,8 +192,8 @@ class Case:
                 )
         return self.saboteur.spoil(self._targets[machine], conversation, engine, _is_impatient(index), reply)
 
-    def conversation(self, first_job, machine, provider):
-        return first_job.number, machine
+    def conversation(self, jobs, machine, provider):
+        return jobs[0].number, machine
 
 
 def _is_impatient(index):

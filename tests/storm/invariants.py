@@ -9,7 +9,7 @@ import psutil
 from tests.storm import agent
 from tests.storm.world import Patience
 
-_VEILS_OWN = ("Background process ", "SO FAR[")
+_VEILS_OWN = ("Background process ", "SO FAR[", "What follows was done in ", "For this turn you work in ")
 """By which to know the messages that Veil may write in the user's name."""
 
 
@@ -81,8 +81,14 @@ def effects(folder, jobs):
         text = path.read_text() if path.exists() else ""
         if text != effect.outcome:
             yield f"effect {'repeated' if text.count('done') > 1 else 'lost'}: {effect} left {text!r}"
-    if strays := {path.name for path in folder.iterdir()} - {effect.file for effect in expected}:
+    if (
+        strays := {path.name for path in folder.iterdir()}
+        - {effect.file for effect in expected}
+        - {".git", ".veil"}
+    ):
         yield f"file left: {sorted(strays)} in the project"
+    for pattern in ".veil/worktrees/[!.]*", ".git/worktrees/*", ".git/refs/heads/veil/*":
+        yield from (f"worktree left: {path}" for path in folder.glob(pattern))
 
 
 def after_case(world, plan, runs):

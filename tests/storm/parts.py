@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import sqlite3
+import subprocess
 import sys
 import tempfile
 import time
@@ -33,6 +34,9 @@ def play(plan, disk_type):
 class Tasks(Case):
     """`veil task`, one after the other in a session."""
 
+    def flags(self, job):
+        return []
+
     def work(self):
         for index, job in enumerate(self.plan.jobs):
             self.complete(index, job)
@@ -44,11 +48,60 @@ class Tasks(Case):
             if len(tasks) > index:
                 arguments = ["tasks", "resume", tasks[-1]["task_id"]]
             else:
-                arguments = ["task", job.prompt, *(["--session", tasks[0]["session_id"]] if tasks else [])]
+                arguments = [
+                    "task",
+                    job.prompt,
+                    *self.flags(job),
+                    *(["--session", tasks[0]["session_id"]] if tasks else []),
+                ]
             if self.finish(run := self.start(*arguments, "--stream-json"), (1, 3)):
                 reported = [run.events[-1].get("task", {}), self.world.tasks()[-1]]
                 return self.check(invariants.completed(reported, [job, job]))
             self.try_again(run.stderr)
+
+
+class Undo(Tasks):
+    """After the tasks, `veil sessions undo` takes each of them back, and `redo` brings it again."""
+
+    def work(self):
+        states = [self.world.files()]
+        for index, job in enumerate(self.plan.jobs):
+            self.complete(index, job)
+            states.append(self.world.files())
+        self._killed = False
+        for state in reversed(states[:-1]):
+            self._reach(state, "undo")
+        for state in states[1:]:
+            self._reach(state, "redo")
+
+    def _reach(self, wanted, verb):
+        """After a kill, the same command finishes the step. It may find nothing left to write."""
+        session = self.world.tasks()[0]["session_id"]
+        while (before := self.world.files()) != wanted:
+            run = self.start("sessions", verb, session, moment="undo")
+            if self.finish(run, ()) and (now := self.world.files()) not in (wanted, self._killed and before):
+                wrong = sorted(name for name in now | wanted if now.get(name) != wanted.get(name))
+                self.check([f"{verb} not exact: {wrong}"])
+            self._killed = run.killed
+
+
+class Races(Tasks):
+    """`veil task --race` in a git repository. All providers race, and the check wants every effect once."""
+
+    def work(self):
+        git = "git", "-c", "user.name=Storm", "-c", "user.email=storm@example.invalid"
+        for words in ["init", "-q"], ["commit", "-q", "--allow-empty", "-m", "Start"]:
+            subprocess.run(
+                [*git, *words], cwd=self.world.project, env=self.world.machines[0].environment(), check=True
+            )
+        super().work()
+
+    def flags(self, job):
+        check = " && ".join(f'test "$(grep -c done {effect.file})" = 1' for effect in job.effects)
+        return ["--race", ",".join(f"p{index}" for index in range(len(self.plan.chain))), "--verify", check]
+
+    def conversation(self, jobs, machine, provider):
+        return jobs[-1].number, provider
 
 
 class Callers(Case):
@@ -190,6 +243,8 @@ class SharedBatch(OnPostgres, Batches):
 
 _ENDED = ("completed", "failed", "limit", "cancelled")
 _CASES = {
+    "undo": Undo,
+    "races": Races,
     "callers": Callers,
     "background": Background,
     "batches": Batches,

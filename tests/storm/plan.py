@@ -27,8 +27,10 @@ KINDS = {
     "full-disk": (3, ["start-up", "reply", "tool"]),
     "restart-db": (16, ["reply", "tool"]),
     "stop-worker": (5, ["reply", "tool"]),
-    "kill-undo": (25, ["undo"]),
+    "kill-undo": (20, ["undo"]),
+    "kill-winner": (3, ["landing"]),
 }
+_RACERS = 5
 _EVERYWHERE = ("401", "402", "429", "500", "cut", "stall", "malformed", "kill-cli")
 _LOCAL = (*_EVERYWHERE, "kill-veil", "signal", "brief-lock", "long-lock", "full-disk")
 _SHARED = (*_EVERYWHERE, "kill-veil", "signal", "restart-db", "stop-worker")
@@ -49,6 +51,8 @@ PARTS = {
     "subagents": Part(tools=("count", "edit", "agent")),
     "processes": Part(tools=("count", "process")),
     "callers": Part((*_EVERYWHERE, "cancel", "brief-lock"), ("count", "count", "edit", "write", "agent")),
+    "undo": Part((*_EVERYWHERE, "kill-veil", "signal", "brief-lock", "kill-undo")),
+    "races": Part((*_EVERYWHERE, "kill-veil", "signal", "brief-lock", "kill-winner")),
     "background": Part(sessions=3),
     "batches": Part(sessions=8),
     "pg-tasks": Part(_SHARED, ("count",), 3),
@@ -87,6 +91,8 @@ def draw(seed, faults, kinds=tuple(KINDS), engines=None):
     part, chance, numbers = PARTS[name], random.Random(seed), itertools.count(1)
     engines = engines or chance.choice([ENGINES, ENGINES[:2]])
     chain = chance.choices(engines, k=chance.choice([2, 6, 12, 18, 24, 24, 32, 32]))
+
+    chain = chain[:_RACERS] if name == "races" else chain
 
     def job(steps, depth=0):
         return Job(next(numbers), [batch(depth) for _ in range(max(2, steps))])

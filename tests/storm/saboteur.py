@@ -48,7 +48,7 @@ class Saboteur:
                 return fault.kind != "stall" or impatient
             if not self._is_free() or (fault.kind == "kill-cli" and engine not in _CLIS.values()):
                 return False
-            return fault.moment in ("reply", "commit") or (has_calls and fault.moment == "tool")
+            return fault.moment in ("reply", "commit", "tool" if has_calls else "landing")
 
         with self._choosing:
             doomed = conversation in self._doomed and engine == "claude-cli"
@@ -127,6 +127,16 @@ class Saboteur:
             case "start-up" if fault.kind == "kill-cli":
                 until(lambda: run.clis() or run.of_type("used") or self._marks() != marks)
                 return not run.of_type("used") and self._marks() == marks and run.lasts(fault.dial * 0.3)
+            case "undo" | "landing":
+                project = self._world.project
+                before = project.stat().st_mtime_ns
+                until(lambda: any(run.machine.veil.glob("run/*")))
+                if fault.dial < 0.25:  # while it finds out what to write
+                    return run.lasts(fault.dial)
+                return (
+                    run.until(lambda: self._truce or project.stat().st_mtime_ns != before, 0.0005)
+                    and run.alive
+                )
             case "reply":
                 return run.lasts(0.03)  # for the first part to arrive
             case "tool":
@@ -143,6 +153,8 @@ class Saboteur:
     def _kill_veil(self, run, fault, struck):
         run.kill()
         return run.process.wait() == -signal.SIGKILL
+
+    _kill_undo = _kill_winner = _kill_veil
 
     def _signal(self, run, fault, struck):
         """As Ctrl-C, `kill` or a closed terminal would. It counts unless the work was over anyway."""

@@ -47,9 +47,10 @@ class Machine:
         self.home, self.tmp = folder / "home", folder / "tmp"
         self.veil = self.home / ".veil"
 
-    def furnish(self, settings):
+    def furnish(self, settings, marks):
         self.tmp.mkdir(parents=True)
         self.veil.mkdir(parents=True)
+        (self.home / "marks").symlink_to(marks)
         (self.veil / "settings.json").write_text(json.dumps(settings))
 
     def environment(self):
@@ -85,8 +86,12 @@ class World:
         self.database = self.machines[0].veil / "veil.db"
         self.postgres = None
         """The cluster that holds the database, if that is not SQLite."""
-        for each in self.project, self.disk, self.marks:
+        for each in self.project, self.project / ".veil", self.disk, self.marks:
             each.mkdir()
+
+    def files(self):
+        """Of the project, with what they hold."""
+        return {path.name: path.read_text() for path in self.project.iterdir() if path.is_file()}
 
     def connect(self, mode):
         return closing(sqlite3.connect(f"file:{self.database}?mode={mode}", uri=True, timeout=0))
@@ -160,13 +165,13 @@ class Run:
     def of_type(self, type, since=0):
         return [event for event in self.events[since:] if event.get("type") == type]
 
-    def until(self, condition):
+    def until(self, condition, pause=0.005):
         """Whether the condition came true while the process lived, and before it had hung."""
         patience = Patience(self.machine.processes)
         while self.alive and patience.lasts():
             if condition():
                 return True
-            time.sleep(0.005)
+            time.sleep(pause)
         return False
 
     def lasts(self, seconds):

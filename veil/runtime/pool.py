@@ -16,6 +16,7 @@ from veil.core.tools import Tool
 from veil.runtime.configurations import Configurations
 from veil.runtime.host import Host
 from veil.runtime.session import Session
+from veil.runtime.stored.linked import LinkedSessions
 from veil.runtime.stored.tasks import StoredTasks
 from veil.runtime.supervisor import Supervisor, TurnHandle
 from veil.runtime.turn.limits import check_allowances
@@ -96,6 +97,8 @@ class SessionPool:
             self._host, self._supervisor, config, info, place, self.tools, self._configurations.report
         )
         session.attended = attended
+        if info.created_at:
+            await LinkedSessions(self._host, config).catch_up(info.session_id)
         await session.refresh()
         self.open_sessions.append(session)
         session.closing.callback(self.open_sessions.remove, session)
