@@ -181,3 +181,15 @@ async def test_whatever_the_editor_saves_is_read_or_kept(project, monkeypatch):
     monkeypatch.setenv("EDITOR", "no-such-editor 2>/dev/null")
     with pytest.raises(UsageError, match="status 127"):
         await visual.edit("draft")
+
+
+async def test_a_shell_line_during_a_turn_reaches_its_next_step(model):
+    go = threading.Event()
+    model.reply = script(["Soon", Pause(go), Call("bash", command="ls")], "Done.")
+    async with chat("go") as seat:
+        await seat.see("Soon")
+        await seat.send("!echo $((6 * 7))", "42")
+        await seat.until(lambda: "bash(echo" not in seat.text)
+        go.set()
+        await seat.see("Done.")
+    assert "<output>\n42\n</output>" in model.requests[1].prompt

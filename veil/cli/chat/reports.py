@@ -17,11 +17,14 @@ from veil.settings import saving
 from veil.settings.sections import Sandbox
 from veil.tools import sandbox as sandboxing
 
-_LARGEST = 3
+_LARGEST, _LARGE = 3, 500
+"""How many results /context names, from how many tokens."""
 
 
 async def status(chat: Chat, _: str) -> None:
     session, now = chat.session, chat.status
+    if session.turn is None:
+        await session.refresh()
     config, agent = session.config, session.agent()
     rules = agent.permissions
     chain = [describe.route(route.provider, route.model) for route in session.chain(chat.options)]
@@ -57,9 +60,16 @@ async def context(chat: Chat, _: str) -> None:
     for message in view:
         kind = {"assistant": "Replies and calls", "tool": "Results"}.get(message.role, "Messages, summaries")
         sizes[kind] += (size := tokens([message]))
-        results += [(size, call_line(made[r.call_id], chat.session.place.cwd, 50)) for r in message.results]
+        results += [
+            (size, call_line(made[r.call_id], chat.session.place.cwd, 50))
+            for r in message.results
+            if size >= _LARGE
+        ]
     window = chat.status.window
     used = chat.status.context if chat.status.counted else sizes.total()
+
+    if used > sizes.total():  # a CLI's own prompt, and what the estimates miss
+        sizes["Other"] = used - sizes.total()
 
     def share(size: int, about: str = "~") -> str:
         return f"{about}{size:,} tokens" + (f" ({size / window:.0%})" if window else "")
