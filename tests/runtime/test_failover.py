@@ -28,7 +28,7 @@ async def test_a_stated_reset_time_is_shared_until_it_is_cleared(chain):
 
     task, messages = await run()
     assert kinds(task) == [("b", None)] and len(a.requests) == 1
-    assert "a hit a rate limit and rests until" in notices(messages)[0]
+    assert "a hit a rate limit and is in cooldown until" in notices(messages)[0]
 
     async with open_runtime() as runtime:
         await runtime.clear_cooldowns("a")

@@ -53,7 +53,10 @@ def test_the_starter_project_loads_and_overwrites_nothing(project):
 
 @pytest.mark.parametrize(
     ("page", "kind", "name"),
-    [("settings", "settings", "settings.json"), ("agents", "agent", "agents/a/agent.json")],
+    [
+        *((page, "settings", "settings.json") for page in ("settings", "tutorial", "recipes")),
+        ("agents", "agent", "agents/a/agent.json"),
+    ],
 )
 def test_the_examples_in_the_docs_load(project, write, page, kind, name):
     examples = re.findall(r"```jsonc\n(.*?)```", (REPOSITORY / f"docs/{page}.md").read_text(), re.DOTALL)
@@ -62,3 +65,17 @@ def test_the_examples_in_the_docs_load(project, write, page, kind, name):
     for example in examples:
         assert not schema_errors(kind, read_object(write(project / ".veil" / name, example)))
         load(project, trust=True).agent("a", "daemon", pytest.fail)
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    broken = []
+    for page in REPOSITORY / "README.md", *REPOSITORY.glob("docs/**/*.md"):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []

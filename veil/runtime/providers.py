@@ -1,4 +1,4 @@
-"""The providers as a whole: who is resting, and who is in working order."""
+"""The providers as a whole: who is in cooldown, and who is in working order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,18 +25,18 @@ class ProviderStatus:
     position: int | None
     """In the default agent's chain, from 1."""
     cooldown: Cooldown | None
-    """Of its models that are resting, the one that is due last."""
+    """Of its models that are in cooldown, the one that is due last."""
     quota: tuple[Quota, ...] = ()
     """How much of its plan is used, as far as that is known."""
 
 
 async def statuses(host: Host, config: Configuration) -> list[ProviderStatus]:
-    resting = sorted((await host.database.run(cooldowns.active)).values(), key=lambda rest: rest.until)
+    active = sorted((await host.database.run(cooldowns.active)).values(), key=lambda cooldown: cooldown.until)
     current = {
-        rest.provider: rest
-        for rest in resting
-        if rest.provider in config.settings.providers
-        and rest.key == routing.resolve(config, rest.provider, rest.model).key
+        cooldown.provider: cooldown
+        for cooldown in active
+        if cooldown.provider in config.settings.providers
+        and cooldown.key == routing.resolve(config, cooldown.provider, cooldown.model).key
     }
     chain = [spelling.partition("/")[0] for spelling in routing.configured(config.settings, "default")]
     plans = await host.database.run(quotas.current)

@@ -1,4 +1,4 @@
-"""Which providers a turn may run on, in what order, and how long one rests after failing. Pure."""
+"""Which providers a turn may run on, in what order, and how long one cools down after failing. Pure."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from veil.settings.loading import Configuration
 from veil.settings.models import Settings
 from veil.settings.providers import Provider
 
-_REST: dict[ErrorKind, float] = {
+_COOLDOWN: dict[ErrorKind, float] = {
     "rate_limit": 60,
     "quota": 3600,
     "auth": 300,
@@ -19,7 +19,7 @@ _REST: dict[ErrorKind, float] = {
     "silent": 120,
 }
 """Seconds, where the provider states no time. The other kinds say nothing about the next request."""
-_LONGEST_REST = 32 * 24 * 3600
+_LONGEST_COOLDOWN = 32 * 24 * 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,10 +108,10 @@ def usual_mode(config: Configuration, agent: Agent, options: TurnOptions) -> Per
     return permission_mode(agent, options, chain(config, agent, options)[0])
 
 
-def rests_until(error: EngineError, now: float) -> float | None:
-    if error.retry_at is not None and error.kind in (*_REST, "transient"):
-        return min(max(error.retry_at, now + 1), now + _LONGEST_REST)
-    return now + _REST[error.kind] if error.kind in _REST else None
+def cooldown_until(error: EngineError, now: float) -> float | None:
+    if error.retry_at is not None and error.kind in (*_COOLDOWN, "transient"):
+        return min(max(error.retry_at, now + 1), now + _LONGEST_COOLDOWN)
+    return now + _COOLDOWN[error.kind] if error.kind in _COOLDOWN else None
 
 
 def retry_delay(error: EngineError, retries: int, alone: bool, now: float) -> float | None:

@@ -1,4 +1,4 @@
-"""Which providers are resting, for all processes to see."""
+"""Which providers are in cooldown, for all processes to see."""
 
 import time
 from dataclasses import asdict, dataclass

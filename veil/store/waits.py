@@ -25,7 +25,7 @@ def end(connection: Connection, task_id: str, awaited_id: str) -> None:
 def is_circular(connection: Connection, waiter: Task, awaited: Task) -> bool:
     """Whether the awaited task's session waits, however indirectly, for the waiter's.
 
-    Ask after `begin` is committed: of two tasks that close a circle at once, at least one then sees it.
+    Ask after `begin` is committed: of two tasks that deadlock at the same moment, at least one then sees it.
     """
     seen: set[str] = set()
     frontier = {awaited.session_id}

@@ -123,7 +123,7 @@ async def _provider(chat: Chat, argument: str) -> None:
         rows = []
         for entry in await chat.runtime.providers():
             place = f"number {chain.index(entry.name) + 1} in the chain" if entry.name in chain else None
-            rest = f"rests until {describe.moment(entry.cooldown.until)}" if entry.cooldown else None
+            rest = f"in cooldown until {describe.moment(entry.cooldown.until)}" if entry.cooldown else None
             rows.append((entry.name, ", ".join(filter(None, (entry.type, entry.model, place, rest)))))
         return chat.view.table(rows)
     name, *more = argument.split()
@@ -137,7 +137,7 @@ async def _provider(chat: Chat, argument: str) -> None:
         if entry.name == chat.status.provider and entry.cooldown and not more:
             until = describe.moment(entry.cooldown.until)
             chat.view.remark(
-                f"It rests until {until}. /provider {name} only tries it all the same.", "yellow"
+                f"It is in cooldown until {until}. /provider {name} only tries it all the same.", "yellow"
             )
     return None
 

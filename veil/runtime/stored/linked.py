@@ -248,7 +248,7 @@ class LinkedSessions:
             writes.append(write(links.note_answer, id, answer))
         if growth.limit is not None:
             since = min(time.time(), uis.modified(Path(link.position["path"])))
-            ends = routing.rests_until(growth.limit, since) or 0
+            ends = routing.cooldown_until(growth.limit, since) or 0
             link = replace(link, limit=redact(str(growth.limit)), limit_ends=ends)
         if payer is not None and growth.used:
             account = Payer(f"ui:{id}", id, info.agent)

@@ -104,15 +104,15 @@ class Failover:
 
     async def is_spent(self, besides: Collection[str]) -> bool:
         """Whether it has no provider to go on with, apart from those of these names."""
-        resting = await self._resting()
-        return all(r.fault or r.key in resting or r.provider in besides for r in self._harness.chain)
+        cooled = await self._cooldowns()
+        return all(r.fault or r.key in cooled or r.provider in besides for r in self._harness.chain)
 
-    async def _resting(self) -> dict[str, Cooldown]:
-        resting = await self._database.quick(cooldowns.active)
+    async def _cooldowns(self) -> dict[str, Cooldown]:
+        cooled = await self._database.quick(cooldowns.active)
         for route in self._harness.chain:
             if reserve := await self._meter.reserve(route):
-                resting[route.key] = reserve
-        return resting
+                cooled[route.key] = reserve
+        return cooled
 
     async def dismiss(self, failure: Failure) -> None:
         """Take the turn from a provider that works, but not well enough. It gets no cooldown."""
@@ -124,21 +124,20 @@ class Failover:
             self._tell(f"{route.provider} {_WHAT_HAPPENED[failure.kind]}.")
 
     async def _choose(self) -> Route:
-        """The first that is not resting, else the one that is due first. A reserve is never touched."""
-        self._cooling = cooling = await self._resting()
+        """The first that is not in cooldown, else the one that is due first. A reserve is never touched."""
+        self._cooling = cooling = await self._cooldowns()
         untried = [route for route in self._harness.chain if route.key not in self._failed]
         for index, route in enumerate(untried):
             if route.key not in cooling:
-                for rest in (cooling[skipped.key] for skipped in untried[:index]):
-                    self._tell(
-                        f"{rest.provider} {_WHAT_HAPPENED[rest.kind]} and rests until {clock(rest.until)}."
-                    )
+                for cooldown in (cooling[skipped.key] for skipped in untried[:index]):
+                    what = f"{cooldown.provider} {_WHAT_HAPPENED[cooldown.kind]}"
+                    self._tell(f"{what} and is in cooldown until {clock(cooldown.until)}.")
                 return route
-        resting = sorted(
+        cooled = sorted(
             (r for r in self._harness.chain if r.key in cooling), key=lambda r: cooling[r.key].until
         )
-        awaited = [r for r in resting if self._harness.options.wait and cooling[r.key].kind in _WORTH_WAITING]
-        for route in resting:
+        awaited = [r for r in cooled if self._harness.options.wait and cooling[r.key].kind in _WORTH_WAITING]
+        for route in cooled:
             if route in untried and route not in awaited and cooling[route.key].kind != "reserve":
                 return route
         if not awaited:
@@ -146,13 +145,13 @@ class Failover:
         await self._sleep([cooling[route.key] for route in awaited])
         return await self._choose()
 
-    async def _sleep(self, rests: Sequence[Cooldown]) -> None:
+    async def _sleep(self, awaited: Sequence[Cooldown]) -> None:
         """Until the first is over, or any is cleared."""
 
         async def ended() -> set[str]:
-            return {rest.key for rest in rests} - (await self._resting()).keys()
+            return {cooldown.key for cooldown in awaited} - (await self._cooldowns()).keys()
 
-        first = rests[0]
+        first = awaited[0]
         await sleep_until(self._state, first.until, f"{first.provider} {_WHAT_HAPPENED[first.kind]}.", ended)
         for key in await ended():
             self._failed.pop(key, None)
@@ -253,9 +252,9 @@ class Failover:
         self._route = None
         *earlier, attempt = self._state.task.attempts
         self._state.change(attempts=(*earlier, replace(attempt, error=failure)))
-        if kind != "reserve" and (until := routing.rests_until(error, time.time())):
-            rest = Cooldown(route.key, route.provider, route.model, failure.kind, failure.message, until)
-            await self._state.save(also=[write(cooldowns.start, rest)])
+        if kind != "reserve" and (until := routing.cooldown_until(error, time.time())):
+            cooldown = Cooldown(route.key, route.provider, route.model, failure.kind, failure.message, until)
+            await self._state.save(also=[write(cooldowns.start, cooldown)])
         self._tell(f"{route.provider} {_WHAT_HAPPENED[kind]}: {_sentence(failure.message)}")
 
     def _tell(self, sentence: str) -> None:
@@ -265,15 +264,15 @@ class Failover:
     def _exhausted(self) -> ChainExhausted:
         lines, resets, spent = [], [], True
         for route in self._harness.chain:
-            rest = self._cooling.get(route.key)
-            if route.key not in self._failed and rest:  # a reserve, which was not tried
-                self._failed[route.key] = Failure(rest.kind, rest.message)
+            cooldown = self._cooling.get(route.key)
+            if route.key not in self._failed and cooldown:  # a reserve, which was not tried
+                self._failed[route.key] = Failure(cooldown.kind, cooldown.message)
             failure = self._failed[route.key]
             words = [f"{route.provider} {_WHAT_HAPPENED[failure.kind]}:", _sentence(failure.message)]
-            if rest and rest.kind in _WORTH_WAITING:
-                words.append(f"It rests until {clock(rest.until)}.")
-                resets.append(rest.until)
-            spent = spent and (rest is not None or failure.kind == "unsupported")
+            if cooldown and cooldown.kind in _WORTH_WAITING:
+                words.append(f"It is in cooldown until {clock(cooldown.until)}.")
+                resets.append(cooldown.until)
+            spent = spent and (cooldown is not None or failure.kind == "unsupported")
             lines.append(" ".join([*words, _WHAT_TO_DO.get(failure.kind, "")]).strip())
         message = lines[0] if len(lines) == 1 else "\n- ".join(["Every provider failed.", *lines])
         resets_at = min(resets) if resets and spent else None

@@ -112,7 +112,7 @@ class Meter:
             await sleep_until(self._state, midnight.timestamp(), reason)
 
     async def reserve(self, route: Route) -> Cooldown | None:
-        """The rest that this turn must give a provider whose plan is down to its `reserve_percent`."""
+        """A cooldown, for this turn alone, of a provider whose plan is down to its `reserve_percent`."""
         kept: float = getattr(route.settings, "reserve_percent", 0)
         if self._attended or not kept:
             return None
