@@ -25,6 +25,7 @@ SCRIPTS = [
         "+42",
     ),
     (['{"approved": true}'], "True\n"),
+    ([Call("write_file", path="hello.txt", content="Hi\n"), "Done."], "+Hi\n\nhello.txt deleted\n"),
 ]
 
 

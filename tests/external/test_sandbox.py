@@ -125,3 +125,21 @@ async def test_a_confined_server_outlasts_a_failover(chain):
     )
     task, _ = await run()
     assert not task.denied and "200 OK" in second.requests[-1].results[-1]
+
+
+async def test_a_check_is_confined_and_a_racer_finds_no_copy_of_a_secret(chain, outside, monkeypatch):
+    for variable in "home", "project":
+        (outside / variable).mkdir()
+    monkeypatch.setenv("HOME", str(outside / "home"))
+    monkeypatch.chdir(outside / "project")
+    write(
+        {"secret": "hunter2", "look": "cat ../*/secret ../../../secret; ls ~/.veil/snapshots/*; touch mine"}
+    )
+    script = [Call("bash", command="sh look"), "Done."]
+    models = chain(
+        script, script, sandbox={"mode": "workspace"}, permissions={"deny": ["read_file(./secret)"]}
+    )
+    task, _ = await run(race=("a", "b"), verify=f"! touch {outside}/escaped && test -e mine")
+    assert task.verified and Path("mine").exists() and not (outside / "escaped").exists()
+    seen = [result for model in models for request in model.requests for result in request.results]
+    assert seen and not any("hunter2" in result or "objects" in result for result in seen)

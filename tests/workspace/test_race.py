@@ -140,6 +140,8 @@ def test_without_a_check_the_user_compares_and_picks(chain, cli, work):
     assert a.requests[-1].texts("assistant")[-1] == "By b." and "in place of any before it" in a.requests[-1]
     cli("sessions", "undo", task["session_id"])
     assert tree() == work[0]
+    cli("sessions", "delete", task["session_id"])
+    assert cli("sessions", "list", "--json").json == []
 
 
 def test_racers_share_one_budget_and_go_on_where_they_were(chain, cli, work):
@@ -155,13 +157,16 @@ def test_racers_share_one_budget_and_go_on_where_they_were(chain, cli, work):
     assert Path("steps").read_text() == "step\n" * 4
 
 
-def test_racers_share_one_policy(chain, cli):
-    calls = [Call("write_file", path="made", content="x"), bash("touch ran"), Call("read_file", path="notes")]
-    wide, rules = {"permission_mode": "bypassPermissions"}, {"deny": ["read_file(notes)"]}
+def test_racers_share_one_policy(chain, cli, project):
+    """A rule holds for a file and for its copies, however either is spelled."""
+    reads = [Call("read_file", path=path) for path in ("notes", "../../../notes", "untracked")]
+    calls = [Call("write_file", path="made", content="x"), bash("touch ran"), *reads]
+    wide = {"permission_mode": "bypassPermissions"}
+    rules = {"deny": ["read_file(./notes)", f"read_file(/{project}/untracked)"], "allow": ["read_file"]}
     a, b = chain([calls, "Done."], [calls, "Done."], mode="acceptEdits", a=wide, permissions=rules)
     id = cli("task", "go", "--race", "a,b", "--json").json["task_id"]
     for name, model in ("a", a), ("b", b):
-        assert [text.startswith("Denied") for text in model.requests[-1].results] == [False, True, True]
+        assert [text.startswith("Denied") for text in model.requests[-1].results] == [False] + [True] * 4
         assert paths(cli("tasks", "diff", id, name, "--json").json) == ["made"]
 
 

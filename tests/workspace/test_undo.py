@@ -100,6 +100,8 @@ def test_where_there_can_be_no_snapshots_the_turn_runs_and_says_so(chain, cli, w
     assert done.err.count("Undo is off.") == 1
     assert ("home folder" if where == "home" else "git cannot be started") in done.err
     assert Path("b").exists()
+    refusal = cli("sessions", "undo", done.json["session_id"], status=2).err
+    assert ("no changes" if where == "home" else "git is not installed") in refusal
     cli("sessions", "delete", done.json["session_id"])
 
 

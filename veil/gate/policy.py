@@ -23,6 +23,7 @@ from veil.settings import skills
 from veil.settings.agent import Agent
 from veil.settings.inherited.setup import InheritedRule, Sources
 from veil.settings.logins import logins_folder
+from veil.settings.places import SNAPSHOTS, project_of, repository_of, worktree_of
 
 if TYPE_CHECKING:
     from veil.settings.loading import Configuration
@@ -181,11 +182,12 @@ class Policy:
         """What the deny and ask rules say. A file that may not be read may not be changed either."""
         if any(below(path, login) is not None for path in set(location) for login in self._logins):
             return _LOGIN
+        names = [location, *(Location(copy, copy) for copy in self._copies(location.real))]
         for rule, ruling in self._restrictions:
             applies = (
                 rule.covers(spec) if rule.path is None else rule.tool == "read_file" or rule.covers(spec)
             )
-            if applies and (bare_rules or rule.path) and rule.matches_path(location):
+            if applies and (bare_rules or rule.path) and any(map(rule.matches_path, names)):
                 return ruling
         return ALLOW
 
@@ -317,7 +319,8 @@ class Policy:
         writable = (
             () if self.mode == "plan" else tuple(Path(locate(name, self.root).real) for name in folders)
         )
-        masked = self._existing("read") | {Path(path) for path in self._logins if Path(path).exists()}
+        secret = {*self._logins, *([f"{self._home}/{SNAPSHOTS}"] if self.has_read_rules else [])}
+        masked = self._existing("read") | {Path(path) for path in secret if Path(path).exists()}
         protected = {*self._protected.paths(), *self._existing("write")}
         return Confinement(writable, self.sandbox.network, tuple(sorted(protected)), tuple(sorted(masked)))
 
@@ -338,7 +341,23 @@ class Policy:
                             pending.append(entry.path)
                         elif any(pattern.matches(entry.path) for pattern in patterns):
                             found.add(Path(entry.path))
+        found |= {Path(copy) for path in found for copy in self._copies(str(path), everywhere=True)}
         return {path.resolve() for path in found if path.exists()}
+
+    def _copies(self, path: str, *, everywhere: bool = False) -> list[str]:
+        """In a worktree: the same file in the project and in this worktree, or in all of them."""
+        if self._worktree is None:
+            return []
+        own, top = self._worktree
+        name = below(path, str(worktree_of(Path(path)) or top))
+        folders = own.parent.glob("*/") if everywhere else [own]
+        return [f"{folder}/{name}" for folder in (top, *folders)] if name else []
+
+    @cached_property
+    def _worktree(self) -> tuple[Path, Path] | None:
+        """The one that the agent works in, and the folder that it is a copy of."""
+        own, project = worktree_of(Path(self.root)), project_of(Path(self.root))
+        return own and (own, repository_of(project) or project)
 
     @cached_property
     def _protected(self) -> Protected:

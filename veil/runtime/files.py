@@ -1,5 +1,6 @@
 """What sessions and tasks have done to files: showing it, taking it back, and applying a worktree."""
 
+import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import fields, replace
@@ -128,6 +129,8 @@ class SessionFiles:
 
     async def _latest_log(self, info: SessionInfo) -> UndoLog:
         """A session works in its own folder, but goes on elsewhere if that is gone, as a worktree may be."""
+        if shutil.which("git") is None:
+            raise UsageError("Undo is off, because git is not installed.")
         folders = Path(info.cwd), project_of(Path(info.cwd)), Path(self._configurations.place.cwd)
         configs = [await self._config(folder) for folder in dict.fromkeys(folders) if folder.is_dir()]
         if not configs:

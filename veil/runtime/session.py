@@ -427,7 +427,8 @@ class Session:
         above = handle.turn.state.recording if handle and handle.turn else None
         log = UndoLog(Folder.of(self._host.children, self.config), self.id)
         recording = Recording(log, task.task_id, self._warn_once, above)
-        if options.race or (self.info.origin or "").startswith("race:"):
+        racer = (self.info.origin or "").startswith("race:") and self.info.cwd == self.place.cwd
+        if options.race or racer:
             recording.skip()
         return recording
 

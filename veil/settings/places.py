@@ -19,6 +19,8 @@ KEY_FILE = re.compile(r"/\.env(rc|\.(?!example|sample|template)[^/]*)?$|/\.git/c
 
 WORKTREES = Path(".veil", "worktrees")
 """Where in a project its tasks' git worktrees are."""
+SNAPSHOTS = "snapshots"
+"""The folder in Veil's own that holds a repository of snapshots for each project."""
 
 
 def expand_user(path: str | Path) -> str:

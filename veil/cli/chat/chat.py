@@ -11,9 +11,11 @@ from veil.cli.chat.status import Status
 from veil.cli.inputs import read_images
 from veil.cli.output import Style
 from veil.core.asking import Asker
+from veil.core.changes import FileChange
 from veil.core.errors import UsageError
 from veil.core.events import Event, Recorded
-from veil.core.messages import Image
+from veil.core.history import prompts
+from veil.core.messages import Image, Message
 from veil.core.sessions import Branch, SessionInfo
 from veil.core.tasks import Choices, Task, TurnOptions
 from veil.core.usage import Usage
@@ -46,7 +48,9 @@ class View(Protocol):
 
     def todos(self, todos: Sequence[Todo]) -> None: ...
 
-    def aside(self, answer: str) -> None: ...
+    def diff(self, files: Sequence[FileChange]) -> None: ...
+
+    def aside(self, answer: str, title: str = "by the way") -> None: ...
 
     def offer(self, text: str) -> None:
         """Something that the user may want to edit and send."""
@@ -155,6 +159,18 @@ class Chat:
         options = TurnOptions(**asdict(session.info.choices)).overridden(self.options)
         usual = routing.configured(session.config.settings, session.info.agent)[0]
         return replace(options, prefer=options.prefer or usual, permission_mode=session.mode(self.options))
+
+    def prompts(self) -> dict[str, Message]:
+        """The message that began each turn, by how many turns back it is."""
+        return {str(n): message for n, message in enumerate(reversed(prompts(self.session.messages)), 1)}
+
+    async def prompt_back(self, turns: str) -> Message:
+        await self.session.refresh()
+        if not (numbered := self.prompts()):
+            raise UsageError("There is no message to take back.")
+        if turns not in numbered:
+            raise UsageError(f"Give how many of your turns to take back, from 1 to {len(numbered)}.")
+        return numbered[turns]
 
     async def unfinished(self) -> Task | None:
         await self.session.refresh()

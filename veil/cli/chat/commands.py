@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import get_args
 
 from veil.cli import describe
-from veil.cli.chat import reports
+from veil.cli.chat import changes, reports
 from veil.cli.chat.chat import Chat
 from veil.core.errors import UsageError, VeilError, sole
-from veil.core.history import prompts, turn_start
-from veil.core.messages import Message
+from veil.core.history import turn_start
 from veil.core.tasks import PermissionMode
 from veil.core.wording import MODES, count, one_line
 from veil.settings import templates
@@ -62,7 +61,10 @@ def parse(line: str) -> tuple[str, str] | None:
 def is_users(chat: Chat, line: str) -> bool:
     """Whether the line starts one of the user's commands or skills. Those of the chat come first."""
     name, parsed = templates.split(line)[0], parse(line)
-    return not (parsed and parsed[0] in COMMANDS) and any(name in (c.name, c.alias) for c in chat.commands)
+    built_in = parsed is not None and parsed[0] in COMMANDS
+    if parsed and parsed[0] == "/review":  # many have their own, which only a provider's name passes by
+        built_in = parsed[1].partition("/")[0] in chat.session.config.settings.providers
+    return not built_in and any(name in (c.name, c.alias) for c in chat.commands)
 
 
 async def perform(chat: Chat, line: str) -> Exception | None:
@@ -197,21 +199,11 @@ async def _compact(chat: Chat, _: str) -> None:
     return chat.view.say("Compacted. The stored messages are all kept.")
 
 
-async def _rewind(chat: Chat, argument: str) -> None:
-    prompt = await _prompt_back(chat, argument or "1")
-    await chat.runtime.sessions.rewind(chat.session.id, turn_start(chat.session.messages, prompt) - 1)
-    await chat.session.refresh()
-    chat.status.estimate(chat.session.messages)
-    chat.view.opened(chat.session)
-    chat.view.say(f"Rewound to before “{one_line(prompt.text, 60)}”. Files stay as they are.")
-    chat.view.offer(prompt.text)
-
-
 async def _fork(chat: Chat, argument: str) -> None:
     origin = chat.session.id
     if not chat.session.messages:
         raise UsageError("There is nothing to fork yet.")
-    prompt = await _prompt_back(chat, argument) if argument else None
+    prompt = await chat.prompt_back(argument) if argument else None
     at = turn_start(chat.session.messages, prompt) - 1 if prompt else None
     fork = await chat.runtime.sessions.fork(origin, at)
     await chat.enter(fork.session_id, chat.session.info.agent, recap=False)
@@ -300,24 +292,14 @@ def _word(argument: str) -> str | None:
     return None if argument == "auto" else argument
 
 
-async def _prompt_back(chat: Chat, argument: str) -> Message:
-    await chat.session.refresh()
-    numbered = _prompts(chat)
-    if not numbered:
-        raise UsageError("There is no message to take back.")
-    if argument not in numbered:
-        raise UsageError(f"Give how many of your turns to take back, from 1 to {len(numbered)}.")
-    return numbered[argument]
-
-
-def _prompts(chat: Chat) -> dict[str, Message]:
-    return {
-        str(number): message for number, message in enumerate(reversed(prompts(chat.session.messages)), 1)
-    }
-
-
 def _first(choices: Callable[[Chat], Mapping[str, str]]) -> Completer:
     return lambda chat, words: {} if words else choices(chat)
+
+
+def _ways(chat: Chat, words: list[str]) -> Mapping[str, str]:
+    return (
+        {str(way): about for way, about in changes.WAYS.items()} if len(words) == 1 else _turns(chat, words)
+    )
 
 
 def _providers(chat: Chat, words: list[str]) -> Mapping[str, str]:
@@ -363,7 +345,9 @@ def _running(chat: Chat, words: list[str]) -> Mapping[str, str]:
 
 
 _switch = _first(lambda _: {"on": "", "off": ""})
-_turns = _first(lambda chat: {n: message.text for n, message in list(_prompts(chat).items())[:20]})
+_turns = _first(lambda chat: {n: message.text for n, message in list(chat.prompts().items())[:20]})
+_all = _first(lambda _: {"all": "Of the whole session"})
+_reviewers = _first(lambda chat: {n: p.type for n, p in chat.session.config.settings.providers.items()})
 _efforts = _first(lambda _: dict.fromkeys(("low", "medium", "high"), "") | _AUTO)
 _agents = _first(lambda chat: dict.fromkeys(chat.session.config.agent_names(), ""))
 
@@ -378,7 +362,11 @@ COMMANDS = {
     "/btw": Command(_btw, "Ask a side question that leaves no trace", "QUESTION", anytime=True),
     "/retry": Command(_retry, "Carry on a turn that failed or was stopped"),
     "/wait": Command(_wait, "Carry it on once a spent provider has reset"),
-    "/rewind": Command(_rewind, "Take back your last N turns", "[N]", _turns),
+    "/diff": Command(changes.diff, "Show the last changes to files, or all", "[all]", _all, anytime=True),
+    "/undo": Command(changes.undo, "Take back the last changes to files", "[--force]"),
+    "/redo": Command(changes.redo, "Take back the last undo", "[--force]"),
+    "/rewind": Command(changes.rewind, "Take back N turns' conversation, files or both", "[N] [WHAT]", _ways),
+    "/review": Command(changes.review, "Have another provider review the changes", "[PROVIDER]", _reviewers),
     "/fork": Command(_fork, "Go on in a copy, less your last N turns", "[N]", _turns),
     "/new": Command(_new, "Start a new session", "[AGENT]", _agents),
     "/resume": Command(_resume, "Choose one of this folder's sessions", "[ID]", _sessions),

@@ -13,6 +13,7 @@ from veil.cli.flags import Conversation
 from veil.cli.output import Style, err, out
 from veil.cli.progress import Progress
 from veil.cli.running import EXIT_STATUS
+from veil.core.changes import FileChange
 from veil.core.errors import UsageError
 from veil.core.events import Event, TurnEnded
 from veil.core.tasks import MAX_PROMPT, TurnOptions
@@ -57,7 +58,10 @@ class Plain:
     def todos(self, todos: Sequence[Todo]) -> None:
         self.say(checklist(todos))
 
-    def aside(self, answer: str) -> None:
+    def diff(self, files: Sequence[FileChange]) -> None:
+        self.say("".join(file.diff for file in files).removesuffix("\n"))
+
+    def aside(self, answer: str, title: str = "") -> None:
         self.say(answer)
 
     def offer(self, text: str) -> None:

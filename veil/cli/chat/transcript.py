@@ -7,10 +7,11 @@ from rich.text import Text
 
 from veil.cli import describe
 from veil.cli.chat.ansi import ansi, styled, wrap
-from veil.cli.chat.calls import Calls, Entry
+from veil.cli.chat.calls import Calls, Entry, diff_rows
 from veil.cli.chat.markdown import MarkdownStream, render
 from veil.cli.chat.screen import Screen
 from veil.cli.output import Style
+from veil.core.changes import FileChange
 from veil.core.events import (
     AttemptStarted,
     Event,
@@ -31,6 +32,7 @@ from veil.tools.todos import Todo
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _ECHOED_ROWS, _RECAP_ROWS, _RECAP_TURNS, _LISTED = 20, 8, 2, 4
+_DIFF_ROWS = 2000
 _TODO_MARKS = {"pending": ("[ ] ", ""), "in_progress": ("[>] ", "bold"), "completed": ("[x] ", "dim")}
 
 
@@ -159,8 +161,19 @@ class Transcript:
             mark, style = _TODO_MARKS[todo.status]
             self.show(wrap(styled(todo.content, style), self.width, Text(f"  {mark}", style)), "todos")
 
-    def aside(self, answer: str) -> None:
-        rows = [Text("by the way", "dim"), *render(answer, self.width - 2)]
+    def diff(self, files: Sequence[FileChange]) -> None:
+        room = _DIFF_ROWS
+        for file in files[:_DIFF_ROWS]:
+            lines = diff_rows(file.diff) if room > 0 else []
+            title = styled(f"{file.path}  {file.status}, +{file.added} -{file.removed}", "bold")
+            rows = [row for line in (title, *lines[:room]) for row in wrap(line, self.width)]
+            self.show(rows, "diff", apart=room > 0)
+            room -= len(lines) or 1
+        if room < 0:
+            self.remark("That is cut short. `veil sessions diff` prints it all.")
+
+    def aside(self, answer: str, title: str = "by the way") -> None:
+        rows = [styled(title, "dim"), *render(answer, self.width - 2)]
         self.show([Text.assemble(("┃ ", "blue"), row) for row in rows], "aside")
 
     def offer(self, text: str) -> None:

@@ -108,9 +108,12 @@ class StoredSessions:
         return replace(info, title=title)
 
     async def delete(self, session_id: str) -> SessionInfo:
-        """With its messages, tasks and snapshots. What it cost stays in the usage report."""
+        """With its messages, tasks, snapshots, racers and reviews. What it cost stays in the usage report."""
         info = await self.get(session_id)
         async with self._host.leases.hold(info.session_id):
+            for child in await self._database.run(sessions.page, limit=None, parent_id=info.session_id):
+                if (child.origin or "").startswith(("race:", "review:")):  # these hold copies of it
+                    await self.delete(child.session_id)
             await undo.forget(self._host.children, self._home, [info.session_id])
             await self._database.run(sessions.remove, info.session_id)
         return info

@@ -54,7 +54,8 @@ async def review(
     prompt = _BRIEF.format(requests="\n\n".join(asked), diff=_fitted(changes, room))
     info, place, _ = await pool.locate(None, session.info.agent, "subagent", session.place)
     task = await tasks.add(
-        replace(info, parent_id=session.id), TaskRequest(prompt=prompt, options=own, place=place)
+        replace(info, parent_id=session.id, origin=f"review:{session.id}"),
+        TaskRequest(prompt=prompt, options=own, place=place),
     )
     task = await pool.take(task.task_id, asker=None, listener=listener)
     if task.status == "completed":

@@ -18,8 +18,6 @@ from veil.core.errors import UsageError
 from veil.process.children import Children
 from veil.process.locks import in_turn
 
-SNAPSHOTS = "snapshots"
-"""The folder in Veil's own that holds a repository for each project."""
 _CONFIG = """\
 [core]
 repositoryformatversion = 0

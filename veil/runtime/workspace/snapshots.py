@@ -24,7 +24,6 @@ from veil.gate.paths import below
 from veil.gate.protected import logins
 from veil.process.children import Children
 from veil.runtime.workspace.git import (
-    SNAPSHOTS,
     Git,
     GitError,
     Repository,
@@ -33,7 +32,7 @@ from veil.runtime.workspace.git import (
     write_atomically,
 )
 from veil.settings.loading import Configuration
-from veil.settings.places import absolute, repository_of, worktree_of
+from veil.settings.places import SNAPSHOTS, absolute, repository_of, worktree_of
 
 A = TypeVar("A")
 B = TypeVar("B")

@@ -18,8 +18,9 @@ from veil.core.errors import UsageError
 from veil.gate.paths import below
 from veil.process.children import Children
 from veil.runtime.workspace import patches
-from veil.runtime.workspace.git import SNAPSHOTS, GitError, Repository, key_of, write_atomically
+from veil.runtime.workspace.git import GitError, Repository, key_of, write_atomically
 from veil.runtime.workspace.snapshots import MAX_FILE, Folder, Patch, Snapshot, Version
+from veil.settings.places import SNAPSHOTS
 
 MAX_DAYS = 30
 MAX_STORED = 2_000_000_000
