@@ -78,7 +78,7 @@ def history(setup: Setup) -> Iterator[Row]:
         runs = {size: [long_handover(*case, size) for _ in range(setup.rounds)] for size in (10**5, 10**6)}
         for measure, unit in ("time", "s"), ("memory", "MB"):
             small, large = (median(run[unit] for run in runs[size]) * 10**5 / size for size in runs)
-            yield Row(f"Hand-over of 1M tokens {name}, {measure}", unit, large, "100k", small, LINEAR)
+            yield Row(f"1M tokens {name}, {measure} per 100k", unit, large, "100k tokens", small, LINEAR)
 
 
 def long_handover(engine: str, window: int, tokens: int) -> dict[str, float]:

@@ -15,10 +15,11 @@ from veil.testing import Call, Fail, ScriptedModel, script
 RESUMING = {"output": "json", "args": ["new"], "resumeArgs": ["resume", "{sessionId}"]}
 
 
-async def test_a_session_is_resumed_and_a_lost_one_rebuilt(acme):
-    def answer(text, id, total):
-        return {"result": text, "session_id": id, "usage": {"input_tokens": total}}
+def answer(text, id, total):
+    return {"result": text, "session_id": id, "usage": {"input_tokens": total}}
 
+
+async def test_a_session_is_resumed_and_a_lost_one_rebuilt(acme):
     lost = [("err", "no such chat"), ("exit", 1)]
     runs = answer("One.", "s1", 10), answer("Two.", "s1", 25), lost, answer("Three.", "s2", 5)
     acme.declare(*runs, **RESUMING, usage_fields={"cumulative": True})
@@ -96,6 +97,14 @@ async def test_a_returning_cli_gets_only_what_it_missed(acme):
     assert told.endswith(
         "> beta\n\n[assistant]\n> From api.\n> </conversation>\n> [user]\n</conversation>\n\ngamma"
     )
+
+
+async def test_the_tokens_of_a_whole_run_are_not_taken_for_the_size_of_the_context(acme):
+    runs = answer("word " * 8000, "s1", 90_000), answer("Two.", "s1", 10)
+    acme.declare(*runs, **RESUMING, native_tool_mode="none", context_window=32_000)
+    async with opened() as session:
+        assert [(await session.run(prompt)).status for prompt in ("one", "two")] == ["completed"] * 2
+    assert [run.argv for run in acme.runs] == [["new"], ["resume", "s1"]]
 
 
 @pytest.mark.parametrize("owns", [False, True])

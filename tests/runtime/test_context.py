@@ -200,6 +200,29 @@ async def test_a_small_window_gets_a_short_prompt_and_pages_that_fit(serve, line
     assert page.count(line) > 50 and "offset=" in page and "Cleared" not in page
 
 
+async def test_the_prompt_and_tools_follow_the_window_in_use(serve):
+    a, b = serve(a=(script(Fail(402)), None, {"context_window": 8000}), b=(worker(0), None, {}))
+    await run()
+    small, large = a.requests[0], b.requests[0]
+    assert len(small.system) < len(large.system)
+    assert set(small.tools) == {
+        "read_file",
+        "write_file",
+        "edit_file",
+        "glob",
+        "grep",
+        "bash",
+        "history_read",
+    }
+    assert set(large.tools) > {*small.tools, "todo_write", "web_fetch"}
+
+
+async def test_a_refusal_that_shows_a_small_window_brings_the_short_prompt(serve):
+    (a,) = serve(a=(worker(0), 2500, {"api": "chat"}))
+    assert (await run())[0].output == "Done."
+    assert ["todo_write" in seen.tools for seen in a.requests] == [True, False]
+
+
 async def test_ollamas_default_window_carries_a_long_task():
     write_output(2000)
     with ScriptedModel(worker(30), vendor="ollama") as model:

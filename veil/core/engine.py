@@ -30,6 +30,8 @@ class Capabilities:
     """It keeps its own session within the window."""
     owns_compaction: bool = False
     """Veil must never summarise for it."""
+    sums_usage: bool = False
+    """A `Used` may cover several requests, so it does not show the size of the context."""
     metered: bool = True
     """False if a subscription is expected to pay, so that the daily cap does not hold it back."""
     context_window: int | None = None

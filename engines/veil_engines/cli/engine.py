@@ -29,6 +29,7 @@ class CliEngine:
             toolless=tame,
             compacts=settings.owns_native_compaction,
             owns_compaction=settings.owns_native_compaction,
+            sums_usage=True,
             metered=settings.api_key is not None or not settings.subscription,
             context_window=settings.context_window,
         )

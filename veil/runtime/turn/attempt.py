@@ -221,7 +221,7 @@ class EngineRun:
         state, window = self._state, self.context.window
         self.steps += used.steps
         self._metered = used.metered
-        if used.steps and used.usage.input_tokens:
+        if used.steps and used.usage.input_tokens and not self._capabilities.sums_usage:
             self.context.counted(used.usage.input_tokens + used.usage.output_tokens)
         state.change(
             usage=state.task.usage + used.usage, steps=state.task.steps + used.steps, model=used.model
