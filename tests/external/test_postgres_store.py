@@ -9,6 +9,7 @@ from sqlalchemy import event
 from tests.external.postgres import PASSWORD, cluster, database_url  # noqa: F401
 from tests.queue import test_background, test_batches
 from tests.store import test_store, test_upgrade
+from tests.store.test_search import check_search
 from tests.support import configure
 from veil.app import open_runtime
 from veil.core.errors import CommitInDoubt
@@ -39,6 +40,10 @@ async def test_the_migrations_give_the_declared_schema():
     async with open_runtime() as runtime:
         assert runtime.host.database.networked
         assert await runtime.host.database.run(differences) == []
+
+
+async def test_search_finds_parts_of_words_in_any_script():
+    await check_search()
 
 
 async def test_sessions_are_stored_searched_and_reshaped():

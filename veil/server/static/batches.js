@@ -5,12 +5,12 @@ import { setTitle } from "./approvals.js";
 import { badge, button, confirmed, deliberate, h, table } from "./dom.js";
 import { live } from "./live.js";
 import { standing, stopOrResume } from "./task.js";
-import { cost, count, engine, moment, printable, short } from "./words.js";
+import { cost, count, engine, printable, short } from "./words.js";
 
 const INPUT_CHARACTERS = 300;
 
 /** Each count is a link to its rows. */
-export function batchCard({ batch_id, title, total, done, counts, tokens, cost_usd, estimated, providers, paused, pause_reason, resets_at }, refresh, chosen) {
+export function batchCard({ batch_id, title, total, done, counts, tokens, cost_usd, estimated, providers, paused, pause_reason }, refresh, chosen) {
   const cancel = async () => {
     if (!(await confirmed(`Cancel the ${count(total - done, "unfinished task")} of this batch?`, "Cancel them"))) return;
     await post(`/batches/${batch_id}/cancel`).then(refresh);
@@ -33,7 +33,7 @@ export function batchCard({ batch_id, title, total, done, counts, tokens, cost_u
       done < total && button("Cancel", cancel, ".plain", `${batch_id}-cancel`),
     ),
     h(".progress", meter, started.sort().map(share)),
-    paused && pause_reason && h("p.muted.text", pause_reason, resets_at && [" A provider is due at ", moment(resets_at), "."]),
+    paused && pause_reason && h("p.muted.text", pause_reason),
     h(
       ".row.muted",
       Object.entries(counts).map(filter),

@@ -2,7 +2,7 @@
 
 import { call, follow, get, ignore, post, query } from "./api.js";
 import { answer, denial, refreshRequests, requestList, setTitle, watchRequests } from "./approvals.js";
-import { changesLink } from "./changes.js";
+import { changesLink, report, writing } from "./changes.js";
 import { Choices } from "./choices.js";
 import { SETTLE_MS } from "./clicks.js";
 import { Composer } from "./composer.js";
@@ -218,7 +218,8 @@ class SessionView {
     const own = setup?.turn?.task_id === task.task_id ? setup.turn : null;
     const mode = own && !resumable && own.permission_mode !== setup.permission_mode && MODES[own.permission_mode];
     const route = own && own.chain[0] !== setup.chain[0] && !(resumable && setup.choices.prefer) && own.chain[0];
-    const resume = () => this.#choosing.then(() => post(`/tasks/${task.task_id}/resume`, this.#choices.options));
+    const racing = task.race.length > 0 && { prefer: null, model: null };
+    const resume = () => this.#choosing.then(() => post(`/tasks/${task.task_id}/resume`, { ...this.#choices.options, ...racing }));
     const facts = [
       task.sleeping_until && ["until ", moment(task.sleeping_until)],
       resumable && task.resets_at && ["a provider is due at ", moment(task.resets_at)],
@@ -227,13 +228,14 @@ class SessionView {
       route && !resumable && `This turn starts on ${route}`,
       task.steps > 0 && `${count(task.steps, "step")} · ${spent(task.usage)}`,
       task.verified != null && h(task.verified ? "span.good" : "span.bad", task.verified ? "check passed" : "check failed"),
-      task.race?.length > 0 && h("a", { href: `#/tasks/${task.task_id}` }, "Compare the racers"),
+      task.race.length > 0 && h("a", { href: `#/tasks/${task.task_id}` }, "Compare the racers"),
     ];
     fill(
       this.#status,
       badge(activity(task)),
       h("span.grow", facts.filter(Boolean).map((fact, index) => [index > 0 && " · ", fact])),
       resumable && deliberate(route ? `Resume on ${route}` : "Resume", task.task_id, resume),
+      ["queued", "waiting"].includes(task.status) && deliberate("Cancel", task.task_id, () => post(`/tasks/${task.task_id}/cancel`)),
       task.error && h("p.text.bad", task.error.message),
     );
   });
@@ -245,7 +247,7 @@ class SessionView {
       return h("li", link, h("span.muted", ` ${spent(spend.usage)}`), h("ul", children.map(branch)));
     };
     const { children } = await get(`${this.#path}/tree`);
-    fill(this.#family, children.length > 0 && [h("b", "Sub-agents"), h("ul", children.map(branch))]);
+    fill(this.#family, children.length > 0 && [h("b", "Started from here"), h("ul", children.map(branch))]);
     fill(this.#changes, this.#task && this.#task.status !== "running" && (await changesLink(this.#task)));
   }
 
@@ -290,7 +292,9 @@ class SessionView {
   async #rewind(to, message) {
     const files = checkbox("Also undo what those turns did to files");
     if (!(await confirmed("Take back this message and all after it?", "Take back", files))) return;
-    await post(`${this.#path}/rewind`, { to, ...(files.control.checked && { files: true }) });
+    const rewound = await writing(`${this.#path}/rewind`, { to, what: files.control.checked ? "both" : "conversation" });
+    if (!rewound) return;
+    if (files.control.checked) report("Undid the changes to", rewound.changes);
     this.#draft.restore(message);
     this.#draft.box.focus();
   }

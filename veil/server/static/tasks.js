@@ -13,7 +13,7 @@ import { cost, engine, moment } from "./words.js";
 
 function taskTable(tasks, refresh) {
   const row = (task) => {
-    const href = task.race?.length || task.worktree ? `#/tasks/${task.task_id}` : `#/sessions/${task.session_id}`;
+    const href = task.race.length || task.worktree ? `#/tasks/${task.task_id}` : `#/sessions/${task.session_id}`;
     return [
       standing(task),
       [h("a", { href, "data-key": task.task_id }, task.title || task.task_id), task.error && h("p.muted", task.error.message)],
@@ -37,6 +37,7 @@ async function taskBox(queued) {
   const deliver = async ({ text, images, key }) => {
     const { agent, options } = choices.read();
     const race = [...racers.querySelectorAll(":checked")].map(({ value }) => value);
+    if (race.length === 1) throw new Error("Choose at least two providers to race, or none.");
     const more = { ...(verify.value.trim() && { verify: verify.value }), ...(race.length > 0 && { race, prefer: null }) };
     await post("/tasks", { prompt: text, images: images.map(({ data }) => data), agent, worktree: worktree.control.checked, ...options, ...more }, key);
     queued();

@@ -89,7 +89,7 @@ export class Transcript {
   #gaps = new Map();
   #nearby;
 
-  /** `page` is the server's last one. `actions` has `fork(seq)` and `rewind(message)`. */
+  /** `page` is the server's last one. `actions` has `fork(seq)` and `rewind(seq, draft)`. */
   constructor(page, scroller, actions) {
     [this.#session, this.#scroller, this.#actions] = [page.session, scroller, actions];
     const load = (entries) => entries.forEach((entry) => entry.isIntersecting && entry.target.click());
@@ -224,6 +224,7 @@ export class Transcript {
       "header.row",
       h("b", "You"),
       h("span.grow", moment(message.created_at)),
+      message.task_id && h("a.button.plain", { href: `#/tasks/${message.task_id}` }, "Diff"),
       button("Fork before", () => fork(message.seq - 1), ".plain"),
       button("Take back", () => rewind(message.seq - 1, { text, images }), ".plain"),
     );
