@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import archive, batches, drawing, engines, loop, starting, workspace
+from benchmarks import archive, batches, drawing, engines, loop, page, starting, workspace
 from benchmarks.figures import Row, Setup, cells, table
 from benchmarks.peers import Peers
 from benchmarks.room import Invalid
@@ -25,6 +25,7 @@ BENCHMARKS = {
         engines.history,
         archive.sessions,
         drawing.draw,
+        page.page,
         workspace.snapshot,
     )
 }

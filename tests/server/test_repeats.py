@@ -38,6 +38,6 @@ async def test_a_message_steers_the_turn_of_another_process_with_its_image(chain
         steered = await api.ok("POST", f"/sessions/{theirs.id}/messages", body)
         go_on.set()
         assert (await turn.result()).task_id == steered["task_id"]
-        assert [len(message.parts) for message in theirs.messages if message.role == "user"] == [1, 2]
+        assert len(model.requests[-1].images) == 1
         again = await api.ended(await api.ok("POST", f"/sessions/{theirs.id}/messages", body))
     assert again["task_id"] != steered["task_id"] and len(model.requests[-1].images) == 2

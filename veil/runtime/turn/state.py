@@ -13,7 +13,7 @@ from veil.core.messages import Image, Message, user_message
 from veil.core.tasks import Task, TaskRequest
 from veil.runtime.conversation.log import Log
 from veil.runtime.workspace.recording import Recording
-from veil.store import tasks
+from veil.store import inbox, tasks
 from veil.store.database import Write, write
 
 
@@ -54,6 +54,11 @@ class TurnState:
     def check_inbox(self) -> None:
         """Another process has left text in the session's inbox."""
         self._inbox = True
+
+    async def poll_inbox(self) -> None:
+        """Before the turn ends, which may be sooner than the supervisor's next look."""
+        if await self.log.host.database.quick(inbox.peek, [self.log.session_id]):
+            self.check_inbox()
 
     async def deliver(self) -> list[Message]:
         """Store the text that waits, as user messages."""

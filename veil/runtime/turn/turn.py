@@ -207,6 +207,7 @@ class RunningTurn:
         while True:
             stop = await self.failover.carry() if self._log.answer() is None else "done"
             text = self._log.answer()
+            await state.poll_inbox()
             if state.steered and await state.deliver():
                 continue
             if stop == "length":

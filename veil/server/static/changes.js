@@ -30,7 +30,7 @@ export async function writing(path, body = {}) {
     return await post(path, body);
   } catch (error) {
     if (error.kind !== "conflict") throw error;
-    return (await confirmed(error.message, "Overwrite")) ? post(path, { ...body, force: true }) : null;
+    return (await confirmed(error.message.replace(/--force .*/, "Overwrite them?"), "Overwrite")) ? post(path, { ...body, force: true }) : null;
   }
 }
 

@@ -5,7 +5,7 @@ import { approvalsView, refreshRequests, setTitle } from "./approvals.js";
 import { batchView } from "./batches.js";
 import { changesView } from "./changes.js";
 import { guardClicks } from "./clicks.js";
-import { button, empty, fill, h } from "./dom.js";
+import { button, empty, fill, h, toast } from "./dom.js";
 import { providersView, refreshProviders } from "./providers.js";
 import { sessionView } from "./session.js";
 import { markCurrent, refreshSessions, searchedWords } from "./sidebar.js";
@@ -46,6 +46,7 @@ async function show() {
   const signal = AbortSignal.any([viewing.signal, admitted.signal]);
   const [, name, ...rest] = location.hash.split("/");
   setTitle(null);
+  toast("");
   showMenu(false);
   markCurrent();
   let view;
@@ -123,6 +124,7 @@ byId("login").addEventListener("submit", (event) => {
   token.set(tokenIn(byId("token").value) ?? byId("token").value);
   enter();
 });
+byId("toast").addEventListener("click", () => toast(""));
 byId("menu").addEventListener("click", () => showMenu(byId("menu").ariaExpanded !== "true"));
 byId("side").addEventListener("click", (event) => event.target.closest("a") && showMenu(false));
 byId("theme").addEventListener("click", () => {

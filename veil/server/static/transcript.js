@@ -218,7 +218,7 @@ export class Transcript {
 
   #prompt(message) {
     const [text, images] = [textOf(message, "text"), partsOf(message, "image")];
-    if (message.automatic) return folded("Added by Veil or a hook", text);
+    if (message.automatic) return folded(`Added by Veil or a hook: ${text.slice(0, 200)}`, text);
     const { fork, rewind } = this.#actions;
     const header = h(
       "header.row",
