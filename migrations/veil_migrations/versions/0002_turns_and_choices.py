@@ -37,6 +37,8 @@ _SQLITE_SEARCH = [
     "DROP TABLE message_search",
     "CREATE VIRTUAL TABLE message_search USING fts5(words, content='messages', content_rowid='id',"
     " columnsize=0, detail=none, tokenize='trigram case_sensitive 1')",
+    # A search from the newest decodes a page for each trigram in each segment, so small ones are quicker.
+    "INSERT INTO message_search (message_search, rank) VALUES ('pgsz', 1000)",
     "INSERT INTO message_search (message_search) VALUES ('rebuild')",
 ]
 _BEYOND = 2**31 - 1

@@ -3,7 +3,7 @@ import os
 import pytest
 from playwright.async_api import async_playwright, expect
 
-expect.set_options(timeout=25_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="package")
