@@ -38,15 +38,17 @@ class Client:
         return cost
 
 
-def configure_veil(room: Room, url: str) -> None:
-    room.configure(scripted={"type": "openai", "base_url": url, "api_key": "dummy", "model": model.NAME})
+def configure_veil(room: Room, url: str, api: str = "chat") -> None:
+    room.configure(
+        scripted={"type": "openai", "base_url": url, "api_key": "dummy", "model": model.NAME, "api": api}
+    )
 
 
-def veil(concurrency: int | None = None) -> Client:
+def veil(concurrency: int | None = None, api: str = "chat") -> Client:
     """With a `concurrency`, the tasks are a batch."""
 
     def prepare(room: Room, url: str, tasks: int) -> Command:
-        configure_veil(room, url)
+        configure_veil(room, url, api)
         if concurrency is None:
             return [VEIL, "task", PROMPT]
         items = room.home / f"{tasks}-items.jsonl"  # a file that has run before would be resumed
@@ -56,12 +58,12 @@ def veil(concurrency: int | None = None) -> Client:
     return Client("Veil", prepare)
 
 
-def pi(peers: Peers) -> Client:
-    command = peers.pi
+def pi(peers: Peers, api: str = "chat") -> Client:
+    command, form = peers.pi, "openai-completions" if api == "chat" else "openai-responses"
 
     def prepare(room: Room, url: str, tasks: int) -> Command:
         listed = {"id": model.NAME, "contextWindow": 10**8}  # so that it never compacts
-        provider = {"baseUrl": url, "api": "openai-completions", "apiKey": "dummy", "models": [listed]}
+        provider = {"baseUrl": url, "api": form, "apiKey": "dummy", "models": [listed]}
         room.write(".pi/agent/models.json", {"providers": {"scripted": provider}})
         room.environment.update(PI_OFFLINE="1", PI_SKIP_VERSION_CHECK="1")
         return [*command, "--provider", "scripted", "--model", model.NAME, "--print", PROMPT]

@@ -11,14 +11,16 @@ from benchmarks.room import cpu_seconds, open_room
 
 
 def steps(setup: Setup) -> Iterator[Row]:
-    """CPU per step at 200 and 1,000 steps, each reading a 2 KB file."""
-    veil, pi = clients.veil(), clients.pi(setup.peers)
+    """CPU per step at 200 and 1,000 steps, each reading a 2 KB file, on both API forms."""
     # The two libraries would take minutes over 1,000 steps.
     libraries = clients.openai_agents(setup.peers), clients.pydantic_ai(setup.peers)
-    for count, peers in {200: (pi, *libraries), 1000: (pi,)}.items():
+    for api, count, others in ("chat", 200, libraries), ("responses", 200, ()), ("chat", 1000, ()):
+        veil, pi = clients.veil(api=api), clients.pi(setup.peers, api)
+        peers = pi, *others
         figures = medians({c.name: partial(per_step, c, count) for c in (veil, *peers)}, setup.rounds)
         for peer in peers:
-            measure, target = f"CPU per step, {count:,} steps", 0.5 if peer is pi else None
+            measure = f"CPU per step, {count:,} steps{'' if api == 'chat' else ', Responses'}"
+            target = 0.34 if peer is pi else None
             yield Row(measure, "ms", figures[veil.name], peer.name, figures[peer.name], target)
 
 

@@ -12,7 +12,7 @@ from benchmarks.room import Invalid, open_room
 
 
 def test_veil_does_the_work_of_a_task_a_batch_and_a_chat():
-    assert loop.per_step(clients.veil(), 30) > 0
+    assert loop.per_step(clients.veil(api="responses"), 30) > 0
     assert batches.load(clients.veil(concurrency=3), 3, 2).megabytes > 0
     assert drawing.per_chunk("mixed Markdown", 500) > 0
 
