@@ -22,6 +22,7 @@ BENCHMARKS = {
         batches.scaling,
         engines.warm,
         engines.failover,
+        engines.prewarm,
         engines.history,
         archive.sessions,
         drawing.draw,

@@ -7,12 +7,22 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import permutations
 from statistics import median
+from typing import Any
 
 from benchmarks.figures import LINEAR, Row, Setup, medians
 from benchmarks.room import PROGRAMS, VEIL, Invalid, open_room
-from veil.testing import ENGINES, Fail, ScriptedModel, Seen
+from veil.testing import ENGINES, End, Fail, Plan, Reply, ScriptedModel, Seen
 
 _BARE = {"claude-cli": "bare SDK", "codex-cli": "bare app-server"}
+_DUMMY_LOGIN = {
+    "claudeAiOauth": {
+        "accessToken": "dummy",
+        "refreshToken": "dummy",
+        "expiresAt": 9_999_999_999_999,
+        "scopes": ["user:inference"],
+        "subscriptionType": "max",
+    }
+}
 
 
 def warm(setup: Setup) -> Iterator[Row]:
@@ -64,6 +74,34 @@ def handover(first: str, second: str, warm: bool) -> float:
     if (len(failed_at), asked, cost.output.split()) != (tasks, ["Go."] * tasks, ["Done."] * tasks):
         raise Invalid(f"The turn did not go from {first} to {second} once for each task.")
     return b.requests[-1].at - failed_at[-1]
+
+
+def prewarm(setup: Setup) -> Iterator[Row]:
+    """From a chat's first usage limit to the next engine's request, after a report of 90% used."""
+    pairs = {f"{a} {b}": partial(foreseen_handover, a, b) for a in _BARE for b in ENGINES if a != b}
+    took = medians(pairs, setup.rounds)
+    for engine in ENGINES:
+        slower = max(seconds for pair, seconds in took.items() if pair.endswith(engine))
+        yield Row(f"Failover to `{engine}`, first in a chat", "s", slower, "the limit", 0.3, 1)
+
+
+def foreseen_handover(first: str, second: str) -> float:
+    """Seconds."""
+
+    def reply(seen: Seen) -> Reply:
+        return Fail.usage_limit() if seen.prompt == "Go." else ["Hello.", End(plan=Plan(90))]
+
+    with open_room() as room, ScriptedModel(reply) as a, ScriptedModel(lambda seen: "Done.") as b:
+        login: dict[str, Any] = {}
+        if first == "claude-cli":  # it reports a plan only on a subscription
+            room.write(".claude/.credentials.json", _DUMMY_LOGIN)
+            login = {"api_key": None, "env": {"HTTPS_PROXY": a.url, "NO_PROXY": "127.0.0.1"}}
+        room.configure(a=a.provider(first, **login), b=b.provider(second))
+        cost = room.run([sys.executable, PROGRAMS / "chat_to_limit.py", "Go."])
+    asked = [[seen.prompt for seen in model.requests] for model in (a, b)]
+    if (asked, cost.output.split()) != ([["Hello.", "Go."], ["Go."]], ["Done."]):
+        raise Invalid(f"The chat did not go from {first} to {second} at its second turn.")
+    return b.requests[0].at - a.requests[-1].at
 
 
 def history(setup: Setup) -> Iterator[Row]:

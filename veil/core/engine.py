@@ -173,6 +173,14 @@ class WindowSource(Protocol):
         """In tokens, or None if the server does not say. It raises nothing, and is cheap to ask again."""
 
 
+@runtime_checkable
+class Prewarmable(Protocol):
+    """An engine that can do the slow part of its start before it has a turn."""
+
+    async def prewarm(self, model: str | None, tools: Sequence[ToolSpec]) -> None:
+        """It spends no tokens, and never overlaps a run. What it raises is dropped: the run tries again."""
+
+
 @dataclass(frozen=True, slots=True)
 class ForeignSession:
     """A session that the user had with a CLI, outside Veil."""

@@ -44,6 +44,10 @@ class Quota:
     reported_at: float | None = None
     """When the provider said so. The runtime fills it in."""
 
+    @property
+    def nearly_used(self) -> bool:
+        return self.used_percent >= 80
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Spend:

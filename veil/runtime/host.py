@@ -1,18 +1,19 @@
 """What the sessions of one process share: the database, leases, events, child processes and engines."""
 
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
 
-from veil.core.engine import Binding, Engine, EngineFactory, Site
+from veil.core.engine import Binding, Engine, EngineFactory, Prewarmable, Site
 from veil.core.errors import EngineError
 from veil.core.events import QuotaReported
 from veil.core.holding import Release, hold
+from veil.core.tools import ToolSpec
 from veil.process.children import Children
 from veil.runtime.events import EventFeed
 from veil.runtime.leases import Leases
@@ -21,6 +22,8 @@ from veil.settings.providers import VendorCliProvider
 from veil.store import quotas
 from veil.store.database import Database
 from veil.store.leases import Holder
+
+_PREWARM_SECONDS = 30
 
 
 class Host:
@@ -77,8 +80,15 @@ class Host:
 class _Warm:
     engine: Engine
     release: Release
-    binding: Binding | None
+    has_run: bool = False
+    binding: Binding | None = None
     """As this engine left it."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Prewarming:
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    ended: anyio.Event = field(default_factory=anyio.Event)
 
 
 class WarmEngines:
@@ -87,29 +97,56 @@ class WarmEngines:
     def __init__(self, host: Host, cwd: Path) -> None:
         self._host, self._cwd = host, cwd
         self._warm: dict[str, _Warm] = {}
+        self._prewarming: dict[str, _Prewarming] = {}
+        """Kept once it has ended, so that one that failed is not tried at every step."""
 
     async def get(self, route: Route, binding: Binding | None) -> Engine:
         """A binding that another process or a rewind has changed means a new engine."""
-        if (warm := self._warm.get(route.provider)) and warm.binding == binding:
+        if prewarming := self._prewarming.get(route.provider):
+            await prewarming.ended.wait()
+        if (warm := self._warm.get(route.provider)) and (not warm.has_run or warm.binding == binding):
             return warm.engine
         await self.stop(route.provider)
-        engine = await self._host.engine(route, self._cwd)
-        _, release = await hold(self._host.group, engine)
-        self._warm[route.provider] = _Warm(engine, release, binding)
-        return engine
+        return await self._enter(route)
+
+    def prewarm(self, route: Route, tools: Sequence[ToolSpec]) -> None:
+        """Have an engine get ready in the background, unless it is running already."""
+        if route.provider not in self._warm and route.provider not in self._prewarming:
+            self._prewarming[route.provider] = prewarming = _Prewarming()
+            self._host.group.start_soon(self._prewarm, route, tools, prewarming)
 
     def left(self, provider: str, binding: Binding | None) -> None:
-        self._warm[provider].binding = binding
+        warm = self._warm[provider]
+        warm.has_run, warm.binding = True, binding
 
     async def stop(self, provider: str) -> None:
         """Its processes are gone on return. Raises what the engine raised on its way out."""
+        if prewarming := self._prewarming.pop(provider, None):
+            prewarming.scope.cancel()
+            with anyio.CancelScope(shield=True):
+                await prewarming.ended.wait()
         if warm := self._warm.pop(provider, None):
             await warm.release()
 
     async def stop_all(self) -> None:
         async with AsyncExitStack() as stack:
-            for provider in self._warm:
+            for provider in {**self._warm, **self._prewarming}:
                 stack.push_async_callback(self.stop, provider)
+
+    async def _enter(self, route: Route) -> Engine:
+        engine = await self._host.engine(route, self._cwd)
+        _, release = await hold(self._host.group, engine)
+        self._warm[route.provider] = _Warm(engine, release)
+        return engine
+
+    async def _prewarm(self, route: Route, tools: Sequence[ToolSpec], prewarming: _Prewarming) -> None:
+        """It may never get the turn. If it does, its run meets any fault again, and reports it."""
+        try:
+            with prewarming.scope, anyio.move_on_after(_PREWARM_SECONDS), suppress(Exception):
+                if isinstance(engine := await self._enter(route), Prewarmable):
+                    await engine.prewarm(route.model, tools)
+        finally:
+            prewarming.ended.set()
 
 
 class Slot:

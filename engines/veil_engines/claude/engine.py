@@ -13,6 +13,7 @@ from veil.core.errors import EngineError, ungrouped
 from veil.core.events import Bound
 from veil.core.messages import JsonObject, Notice
 from veil.core.tokens import text_tokens, tokens
+from veil.core.tools import ToolSpec
 from veil.settings.providers import ClaudeProvider
 from veil_engines.claude import doctor, repairs, transcript
 from veil_engines.claude.account import Billing
@@ -20,7 +21,7 @@ from veil_engines.claude.calls import Diverged
 from veil_engines.claude.failures import Unauthorized
 from veil_engines.claude.journal import Journal
 from veil_engines.claude.launch import EFFORTS, assumed_window
-from veil_engines.claude.process import ClaudeProcess, start
+from veil_engines.claude.process import ClaudeProcess, load_libraries, start
 from veil_engines.claude.repairs import Omission
 from veil_engines.claude.run import ClaudeRun
 from veil_engines.claude.toolset import Toolset
@@ -131,6 +132,10 @@ class ClaudeEngine:
 
     async def context_window(self, model: str | None) -> int | None:
         return self._settings.context_window or assumed_window(model or self._settings.model)
+
+    async def prewarm(self, model: str | None, tools: Sequence[ToolSpec]) -> None:
+        """The CLI itself cannot start yet: it takes a history only as it starts."""
+        await load_libraries(self._settings)
 
     async def check(self) -> Sequence[Finding]:
         return await doctor.examine(self._settings, self._site)

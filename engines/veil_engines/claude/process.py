@@ -91,6 +91,11 @@ class ClaudeProcess:
         return EngineError("crashed", f"Claude Code {how} before it had finished. {self._stderr}".strip())
 
 
+async def load_libraries(settings: ClaudeProvider) -> None:
+    await anyio.to_thread.run_sync(importlib.import_module, f"{__package__}.client", abandon_on_cancel=True)
+    await prices.load(settings)
+
+
 @asynccontextmanager
 async def start(
     settings: ClaudeProvider,
@@ -120,11 +125,7 @@ async def start(
             )
         except (OSError, ValueError) as error:  # the latter for a NUL in a setting
             raise EngineError("unavailable", f"Cannot start {binary}: {error}") from error
-        # While the binary starts.
-        await anyio.to_thread.run_sync(
-            importlib.import_module, f"{__package__}.client", abandon_on_cancel=True
-        )
-        await prices.load(settings)
+        await load_libraries(settings)  # while the binary starts
         from veil_engines.claude import client
 
         assert process.stdin is not None and process.stdout is not None

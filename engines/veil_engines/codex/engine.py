@@ -36,6 +36,7 @@ class CodexEngine:
         self._settings = settings
         self._site = site
         self._server: AppServer | None = None
+        self._knows_account = False
         self._thread: threads.CodexThread | None = None
         self._window = settings.context_window or USABLE_WINDOW
         self._account = CodexAccount(subscribed=not settings.api_key)
@@ -115,17 +116,28 @@ class CodexEngine:
     async def check(self) -> Sequence[Finding]:
         return await doctor.examine(self._settings, self._site.cwd, self._visit())
 
-    async def _warm_server(self, turn: Turn) -> AppServer:
-        tools = _familiar_tools(self._settings, turn.brief.tools)
+    async def prewarm(self, model: str | None, tools: Sequence[ToolSpec]) -> None:
+        await prices.load(self._settings)
+        await self._running_server(tools)
+
+    async def _running_server(self, offered: Sequence[ToolSpec]) -> AppServer:
+        tools = _familiar_tools(self._settings, offered)
         if self._server and not (self._server.rpc.alive and self._server.tools == tools):
             await self._stop_server()
         if self._server is None:
             self._server = await AppServer.start(self._owner, self._settings, self._site, tools)
-            subscribed = not self._settings.api_key and await self._server.is_subscribed()
+            self._knows_account = False
+        return self._server
+
+    async def _warm_server(self, turn: Turn) -> AppServer:
+        server = await self._running_server(turn.brief.tools)
+        if not self._knows_account:
+            self._knows_account = True
+            subscribed = not self._settings.api_key and await server.is_subscribed()
             self._account = CodexAccount(subscribed=subscribed, extra_usage=self._settings.extra_usage)
             if subscribed:
-                await turn.emit(*await self._ask_for_limits(self._server))
-        return self._server
+                await turn.emit(*await self._ask_for_limits(server))
+        return server
 
     async def _ask_for_limits(self, server: AppServer) -> list[EngineEvent]:
         """So that not even the first request is paid with credits. Each reply states the limits anyway."""

@@ -63,7 +63,7 @@ class ApiConnection:
         self, route: str, body: bytes, reply: StreamedReply, emit: Callable[[EngineEvent], Awaitable[None]]
     ) -> StreamedReply:
         """Send one request and emit its deltas. Returns only a reply that the server has finished."""
-        client, idle = await self._open(), self._provider.idle_timeout
+        client, idle = await self.open(), self._provider.idle_timeout
         with self._classified(), anyio.move_on_after(idle) as watchdog:
             response = await client.post(
                 route, content=body, cast_to=httpx2.Response, stream=True, options=self._options
@@ -85,7 +85,7 @@ class ApiConnection:
 
     async def fetch(self, path: str, post: Any = None, seconds: float = _CONNECT_SECONDS) -> Any:
         """The decoded JSON of a route, or None if it is not JSON. A path with a leading / is beside /v1."""
-        client = await self._open()
+        client = await self.open()
         if path.startswith("/"):
             path = self.address.rstrip("/").removesuffix("/v1") + path
         with self._classified(), anyio.move_on_after(min(seconds, self._provider.idle_timeout)):
@@ -187,7 +187,7 @@ class ApiConnection:
                 raise EngineError("auth", f"{problem} Check the provider's api_key and headers.")
         return {"headers": {"Authorization": openai.omit, **headers}}
 
-    async def _open(self) -> "openai.AsyncOpenAI":
+    async def open(self) -> "openai.AsyncOpenAI":
         if self._client is None:
             self._client = await anyio.to_thread.run_sync(self._new_client, abandon_on_cancel=True)
         return self._client

@@ -8,10 +8,12 @@ import anyio
 from veil.core.engine import Capabilities, Finding, Site, Stop, Turn
 from veil.core.errors import ungrouped
 from veil.core.messages import ToolCall
+from veil.core.tools import ToolSpec
 from veil.settings.providers import OpenAIProvider
+from veil_engines import prices
 from veil_engines.openai.client import ModelClient
 from veil_engines.openai.connection import ApiConnection
-from veil_engines.openai.discovery import examine
+from veil_engines.openai.discovery import examine, find_window
 
 
 class OpenAIEngine:
@@ -42,6 +44,12 @@ class OpenAIEngine:
 
     async def context_window(self, model: str | None) -> int | None:
         return await self._model.context_window(model or self._provider.model)
+
+    async def prewarm(self, model: str | None, tools: Sequence[ToolSpec]) -> None:
+        """A local server is not made to load its model, which may never be needed."""
+        await prices.load(self._provider)
+        await self._connection.open()
+        await find_window(self._connection, model or self._provider.model, load=False)
 
     async def check(self) -> Sequence[Finding]:
         return await examine(self._provider, self._connection)

@@ -69,7 +69,7 @@ class Status:
         text += f" until {clock(fullest.resets_at)}" if fullest.resets_at else ""
         if minutes := int((now - (fullest.reported_at or now)) / 60):
             text += f", {minutes} min ago" if minutes < 120 else f", {minutes // 60} h ago"
-        return (1, text, "yellow") if fullest.used_percent >= 80 else (4, text, "dim")
+        return (1, text, "yellow") if fullest.nearly_used else (4, text, "dim")
 
     def fields(self, width: int) -> list[tuple[str, str]]:
         """Texts and their styles, for three cells between each two. The least needed are dropped first."""

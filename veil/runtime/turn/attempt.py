@@ -1,6 +1,6 @@
 """One run of an engine: the `Turn` that it sees, and the recording of what it reports."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import assert_never
 
@@ -49,12 +49,13 @@ class EngineRun:
         engine: Engine,
         binding: Binding | None,
         window: ContextWindow,
+        plan_nearly_used: Callable[[], Awaitable[None]],
     ) -> None:
         self.binding = binding
         self.steps = 0
         self._state, self._log, self._harness, self._meter = state, state.log, harness, meter
         self._compactor, self._route, self._engine = compactor, route, engine
-        self._capabilities = engine.capabilities
+        self._capabilities, self._plan_nearly_used = engine.capabilities, plan_nearly_used
         self.audience = audience_of(route, self._capabilities)
         self._offer = harness.tools(), harness.system_prompt, harness.gate
         self.brief = Brief(
@@ -165,6 +166,8 @@ class EngineRun:
                     durable.append(event)
                 case QuotaReported():
                     self._log.publish(await self._log.host.note_quota(self._route, event))
+                    if any(window.nearly_used for window in event.quota):
+                        await self._plan_nearly_used()
                 case _:
                     assert_never(event)
         if durable:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 import anyio
 
@@ -179,7 +180,15 @@ class Failover:
             if await self._harness.fit_to(window.tokens):
                 overflow = None  # the short prompt may be enough
             run = EngineRun(
-                self._state, self._harness, self._meter, self._compactor, route, engine, binding, window
+                self._state,
+                self._harness,
+                self._meter,
+                self._compactor,
+                route,
+                engine,
+                binding,
+                window,
+                partial(self._prewarm_next, route),
             )
             try:
                 await run.prepare(overflow)
@@ -209,6 +218,16 @@ class Failover:
                     await self._pause(route, error, retries)
                     retries += 1
         return "done"
+
+    async def _prewarm_next(self, route: Route) -> None:
+        """Only in a chat. Nobody waits on a task, and a batch would start a spare CLI for each item."""
+        if self._log.info.mode != "chat":
+            return
+        passed_over = {route.key, *self._failed, *await self._cooldowns()}
+        if following := next(
+            (r for r in self._harness.chain if r.key not in passed_over and not r.fault), None
+        ):
+            self._engines.prewarm(following, self._harness.tools())
 
     async def _pause(self, route: Route, error: EngineError, retries: int) -> None:
         """Wait for a retry, or raise `error` if none is due."""
