@@ -14,6 +14,7 @@ from tests.runtime.test_crashes import alive
 from tests.server.running import served
 from tests.support import VEIL, wait_for
 from tests.workspace.support import bash, paths, repository, sh, tree
+from veil.runtime.workspace.verify import tests_among as changed_tests
 from veil.testing import ENGINES, Call, Fail, Pause
 
 CHECK = "sh test_answer.sh"
@@ -240,3 +241,37 @@ def test_a_clone_cannot_aim_the_clean_up(cli):
     before = tree()
     cli("tasks", "list")
     assert tree() == before
+
+
+def test_what_counts_as_a_changed_test():
+    tests = [
+        "tests/data.json",
+        "a/b_test.go",
+        "x.spec.ts",
+        "conftest.py",
+        "AppTest.java",
+        "ci/run",
+        "Makefile",
+    ]
+    others = ["src/app.py", "latest.py", "contest/inspect.c", "package.json"]
+    check = "ruff check src/app.py && CI=1 bash ./ci/run; make lint"
+    assert changed_tests(tests + others, check) == tuple(tests)
+
+
+def test_a_race_in_a_worktree_runs_a_command_once_and_under_its_rules(chain, cli, home, work):
+    (home / ".claude/commands").mkdir(parents=True)
+    (home / ".claude/commands/fix.md").write_text(
+        "---\ndisallowed-tools: Bash(touch *)\n---\nFix $ARGUMENTS."
+    )
+    a, _ = chain([bash("touch ran"), *writes("echo right > answer")], [Fail.silence()])
+    task = cli("task", "/fix it", "--race", "a,b", "--verify", CHECK, "--worktree", "--json").json
+    assert str(a.requests[-1].texts("user")).count("Fix it.") == len(task["denied"]) == 1
+    assert Path("answer").read_text() == "old\n"
+    assert paths(cli("tasks", "apply", task["task_id"], "--json").json) == ["answer"]
+    assert repository() == work[1]
+
+
+def test_a_race_of_spent_providers_says_when_it_can_go_on(chain, cli):
+    chain([Fail.usage_limit()], [Fail.usage_limit()])
+    task = cli("task", "go", "--race", "a,b", "--json", status=1).json
+    assert task["error"]["kind"] == "quota" and task["resets_at"] > task["created_at"]

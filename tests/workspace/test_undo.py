@@ -188,3 +188,11 @@ def test_a_diff_keeps_to_the_agents_rules_and_steers_no_terminal(chain, cli):
     chain([], permissions={"deny": ["read_file(secret)"]})
     diff = cli("sessions", "diff", id).out
     assert "A rule hides this file" in diff and "hunter2" not in diff and "+\\x1b[2J" in diff
+
+
+def test_a_turn_that_changes_files_prunes_old_snapshots(chain, cli):
+    chain([bash("touch old"), "Done.", bash("touch new"), "Done."])
+    old = cli("task", "go", "--json").json["session_id"]
+    sh("touch -t 202001010000 ~/.veil/snapshots/pruned ~/.veil/snapshots/*/sessions/*")
+    new = cli("task", "go", "--json").json["session_id"]
+    assert [paths(cli("sessions", "diff", id, "--json").json) for id in (old, new)] == [[], ["new"]]

@@ -124,3 +124,13 @@ def test_a_worktree_stays_while_it_holds_what_could_not_be_applied(chain, cli):
     assert sh("cat edited") == b"agent\n" == sh(f"git show {task['branch']}:edited")
     cli("sessions", "undo", task["session_id"])
     assert sh(f"cat edited {task['worktree']}/edited") == b"old\nagent\n"
+
+
+def test_a_projects_set_up_command_needs_trust(chain, cli):
+    sh("""git init; git commit --allow-empty -m first
+          mkdir .veil; echo '{"worktree": {"setup": "touch ~/ran"}}' > .veil/settings.json""")
+    chain(["Done.", "Done."])
+    assert "not trusted" in cli("task", "go", "--worktree").err
+    assert not Path("~/ran").expanduser().exists()
+    cli("task", "go", "--worktree", "--trust")
+    assert Path("~/ran").expanduser().exists()

@@ -137,7 +137,7 @@ class Racer:
     """Lines."""
     removed: int = 0
     changed_tests: tuple[str, ...] = ()
-    """Those of its files that look like tests or their set-up, or that the check names."""
+    """Those of its files that look like tests or their set-up, or that the check runs."""
     chosen: bool = False
     """It won, or was picked."""
 

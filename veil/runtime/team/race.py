@@ -1,10 +1,8 @@
 """A race: one task on several providers at once, each in a copy of the folder, and the choice among them."""
 
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 import anyio
 
@@ -29,12 +27,9 @@ from veil.runtime.turn.limits import check_allowances
 from veil.runtime.turn.turn import Ending, RunningTurn
 from veil.runtime.workspace.snapshots import Snapshot
 from veil.runtime.workspace.undo import UndoLog
+from veil.runtime.workspace.verify import tests_among
 from veil.store import messages, sessions, tasks, usage
 from veil.store.database import Write, write
-
-_TESTS = re.compile(
-    r"(^|[/._-])(tests?|specs?|testdata|conftest|pytest|tox|jest|vitest|snap)([/._-]|$)|[a-z](Tests?|Spec)\."
-)
 
 
 class Races:
@@ -85,8 +80,6 @@ class Races:
         except NotFound:  # it never had a worktree, or its session was deleted
             return racer
         files = (await undo.diff(racer.task_id)).files
-        named = {PurePosixPath(word).name for word in re.split(r"[\s;&|<>()='\"]+", command or "")}
-        tests = (f.path for f in files if _TESTS.search(f.path) or PurePosixPath(f.path).name in named)
         return replace(
             racer,
             model=task.model or racer.model,
@@ -98,7 +91,7 @@ class Races:
             files=len(files),
             added=sum(file.added for file in files),
             removed=sum(file.removed for file in files),
-            changed_tests=tuple(tests),
+            changed_tests=tests_among([file.path for file in files], command),
         )
 
     async def land(
