@@ -1,4 +1,4 @@
-"""Each part of the storm catches a bug that is planted for it, through a `sitecustomize` module."""
+"""Each part of the storm catches a bug that is planted for it, and short cases find nothing without one."""
 
 from dataclasses import replace
 
@@ -16,9 +16,9 @@ def job(*tools, number=100, fenced=False):
     return Job(number, [[effect] for effect in effects])
 
 
-def plan(part, kind, step, *jobs, moment="reply", engine="chat"):
-    """One fault, and one provider."""
-    faults = [Fault(kind, "request" if kind == "401" else moment, step, 0.3)] if kind else []
+def plan(part, kind, step, *jobs, times=1, engine="chat"):
+    """One kind of fault, and one provider."""
+    faults = [Fault(kind, "request" if kind == "401" else "reply", step, 0.3)] * times if kind else []
     return Plan(
         f"{part}.0.0", part, [engine], 0, [[each] for each in jobs or [job("count", "count")]], faults
     )
@@ -168,3 +168,16 @@ def test_a_planted_bug_is_caught(name, tmp_path, monkeypatch):
     assert any(found.startswith(violation) for found in report.violations), "\n".join(
         report.story + report.violations
     )
+
+
+SOUND = [
+    plan("callers", "cancel", 1, job(*["count"] * 12), times=4),
+    plan("pg-batches", "restart-db", 1, *(job(*["count"] * 3, number=n, fenced=True) for n in (10, 20, 30))),
+]
+
+
+@pytest.mark.parametrize("case", SOUND, ids=lambda case: case.part)
+def test_without_a_bug_nothing_is_violated(case):
+    report = parts.play(case, disk.SizeLimit)
+    assert not report.violations, "\n".join(report.story)
+    assert report.fired and report.tasks == len(case.jobs)
