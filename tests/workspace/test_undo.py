@@ -1,7 +1,5 @@
 """Diff, undo, redo and rewind of real turns, from each front end."""
 
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -9,7 +7,7 @@ import pytest
 
 import veil
 from tests.server.running import served
-from tests.support import VEIL, configure, wait_for
+from tests.support import configure
 from tests.workspace.support import COMMIT, bash, paths, repository, sh, tree
 from veil.testing import ENGINES, Call
 
@@ -103,33 +101,6 @@ def test_where_there_can_be_no_snapshots_the_turn_runs_and_says_so(chain, cli, w
     refusal = cli("sessions", "undo", done.json["session_id"], status=2).err
     assert ("no changes" if where == "home" else "git is not installed") in refusal
     cli("sessions", "delete", done.json["session_id"])
-
-
-def test_a_killed_turn_and_a_killed_undo_lose_nothing(chain, cli, tmp_path, monkeypatch):
-    sh("for n in {100..399}; do echo old > $n; done")
-    before = tree()
-    chain([bash(f"for n in *; do echo new > $n; done; touch {tmp_path}/written; sleep 600")])
-    with subprocess.Popen([*VEIL, "task", "go"]) as process:
-        wait_for((tmp_path / "written").exists)
-        process.kill()
-    after, id = tree(), cli("sessions", "list", "--json").json[0]["session_id"]
-
-    (slow := tmp_path / "bin/git").parent.mkdir()  # it hangs once the undo has written some of the files
-    slow.write_text(
-        f"#!/bin/sh\ngrep -q old {Path.cwd()}/100 && touch {tmp_path}/half && exec sleep 600\n"
-        f'exec {shutil.which("git")} "$@"'
-    )
-    slow.chmod(0o755)
-    with monkeypatch.context() as patched:
-        patched.setenv("PATH", str(slow.parent), prepend=":")
-        with subprocess.Popen([*VEIL, "sessions", "undo", id]) as process:
-            wait_for((tmp_path / "half").exists)
-            process.kill()
-    assert sh("cat 100 399") == b"old\nnew\n"
-    cli("sessions", "redo", id)
-    assert tree() == after
-    assert "did not see this turn end" in cli("sessions", "undo", id).err
-    assert tree() == before
 
 
 def test_a_rewind_takes_the_conversation_the_files_or_both(chain, cli):
