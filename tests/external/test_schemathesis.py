@@ -13,6 +13,8 @@ from tests.server.running import TOKEN, served
 
 # A well-formed request may still be refused, for a prompt of spaces or a message number that does not exist.
 SETTINGS = """
+hooks = "hooks.py"
+
 [checks.positive_data_acceptance]
 expected-statuses = ["2xx", "400", "404", "409"]
 
@@ -29,6 +31,16 @@ parameters = {{ "path.session_id" = "{session_id}" }}
 "path.batch_id" = "{batch_id}"
 """
 
+# A generated text must not run as a shell command.
+HOOKS = """
+import schemathesis
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    if isinstance(case.body, dict) and isinstance(case.body.get("verify"), str) and case.body["verify"]:
+        case.body["verify"] = "true"
+"""
+
 
 async def test_generated_requests(chain, project, caplog):
     chain(lambda seen: "Done.", mode="plan", permissions={"deny": ["bash", "web_fetch", "web_search"]})
@@ -36,6 +48,7 @@ async def test_generated_requests(chain, project, caplog):
         task = await api.say(await api.new_session(), "Go")
         batch = await api.ok("POST", "/batches", {"prompts": ["One"]})
         (project / "schemathesis.toml").write_text(SETTINGS.format(**batch | task))
+        (project / "hooks.py").write_text(HOOKS)
         done = await anyio.run_process(
             [
                 *(Path(sys.executable).with_name("schemathesis"), "run", f"{api.base_url}/openapi.json"),

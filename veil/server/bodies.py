@@ -71,6 +71,15 @@ class Options(SessionChoices):
 
 
 class Prompt(Options):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "anyOf": [
+                {"properties": {"prompt": {"minLength": 1}}},
+                {"properties": {"images": {"minItems": 1}}, "required": ["images"]},
+            ]
+        }
+    )
+
     prompt: str
     """It may be empty if there are images."""
     images: Annotated[list[str], Field(max_length=MAX_IMAGES)] = []

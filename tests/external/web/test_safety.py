@@ -47,6 +47,18 @@ async def click_twice(page, first, second):
     await page.mouse.up(click_count=2)
 
 
+async def hold_up(page, url):
+    """The next such request waits for the event that this returns."""
+    held = anyio.Event()
+
+    async def slowly(route):
+        await held.wait()
+        await route.continue_()
+
+    await page.route(url, slowly, times=1)
+    return held
+
+
 async def test_approvals_and_the_mode(browser, chain, project):
     (project / "precious").touch()
     long = Call("write_file", path="notes/long.txt", content="line\n" * 300)
@@ -116,13 +128,7 @@ async def test_messages_arrive_once_and_with_their_images(browser, chain):
     go_on = threading.Event()
     (model,) = chain(lambda seen: ["Heard.", *[Pause(go_on)] * (seen.prompt == "one")])
     async with served() as api, opened(browser, link_to(api)) as page:
-        held = anyio.Event()
-
-        async def slowly(route):
-            await held.wait()
-            await route.continue_()
-
-        await page.route("**/messages", slowly, times=1)
+        held = await hold_up(page, "**/messages")
         await send(page, "one")
         await paste_image(page)
         async with page.expect_response(lambda r: "/messages" in r.url and "two" in r.request.post_data):
@@ -179,13 +185,7 @@ async def test_queueing_cancelling_and_answering_tasks(browser, chain):
     (model,) = chain(reply)
     async with served(queue=True) as api, opened(browser, link_to(api)) as page:
         await visit(page, "/tasks")
-        held = anyio.Event()
-
-        async def slowly(route):
-            await held.wait()
-            await route.continue_()
-
-        await page.route("**/v1/tasks", slowly, times=1)
+        held = await hold_up(page, "**/v1/tasks")
         await send(page, "Slow job\nwith a second line")
         await send(page, "Paint it")
         await box(page).fill("A third")
