@@ -34,7 +34,7 @@ def importing() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
-        gc.set_threshold(50_000)  # engines and tools are imported later still
+        gc.set_threshold(200_000)  # more than an engine's import makes, which comes later still
         gc.enable()
 
 

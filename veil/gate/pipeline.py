@@ -61,7 +61,7 @@ class Gate:
         if tools != self._offer[0]:
             hidden = self._hidden if any(policy.has_read_rules for policy in self._policies) else None
             specs = (
-                replace(spec, hidden=hidden)
+                (replace(spec, hidden=hidden) if hidden else spec)
                 if all(policy.enforceable_on_twin(spec) for policy in self._policies)
                 else replace(spec, replaceable=False)
                 for spec in (tool.spec for tool in tools)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar, get_args
 
@@ -16,7 +17,7 @@ from veil.settings import agents, keys, skills, variables
 from veil.settings.agent import Agent
 from veil.settings.files import misnamed, present
 from veil.settings.inherited import claude, codex
-from veil.settings.inherited.setup import Note, Setup, Sources
+from veil.settings.inherited.setup import Setup, Sources
 from veil.settings.layers import Layer, blame, check, merge, read_layer, validate
 from veil.settings.logins import TokenWatch
 from veil.settings.mistakes import Location, report, suggest
@@ -76,13 +77,21 @@ class Configuration(Sources):
 
     def secrets(self) -> frozenset[str]:
         """The values to blank out wherever they appear."""
-        return keys.secrets(self.settings, self.environ)
+        return self._secrets
 
     def redactor(self) -> Redactor:
         return Redactor(self.secrets(), TokenWatch(self.home))
 
     def tool_environment(self) -> dict[str, str]:
         """The environment for the programs that tools and hooks start."""
+        return dict(self._tool_environment)
+
+    @cached_property
+    def _secrets(self) -> frozenset[str]:
+        return keys.secrets(self.settings, self.environ)
+
+    @cached_property
+    def _tool_environment(self) -> dict[str, str]:
         return keys.tool_environment(self.settings, self.environ)
 
     def agent_names(self) -> list[str]:
@@ -132,7 +141,7 @@ def load(cwd: Path, *, settings_file: Path | None = None, trust: bool = False) -
         withheld += [f"{os.path.relpath(path, project)}: {key}" for key in wanted]
     warnings += [str(note) for note in setup.notes if note.fate == "unenforced"]
     warnings.extend(filter(None, map(misnamed, _candidates(places))))
-    skills.discover(sources, lambda note: warnings.extend(_skill_warning(sources, note)))
+    warnings += _skill_warnings(sources)
     config = Configuration(
         **asdict(places),
         setup=setup,
@@ -156,11 +165,10 @@ def _inherit(places: Places, own: JsonObject, *, trusted: bool) -> Setup:
     return setup
 
 
-def _skill_warning(places: Places, note: Note) -> list[str]:
+def _skill_warnings(sources: Sources) -> list[str]:
     """A skill among the user's files for another program is only for `veil doctor` to mention."""
-    if note.fate != "left out" or not any(map(note.path.is_relative_to, (places.project, places.home))):
-        return []
-    return [note.text if note.text.startswith(str(note.path)) else str(note)]
+    notes = skills.left_out(sources, within=(sources.project, sources.home))
+    return [note.text if note.text.startswith(str(note.path)) else str(note) for note in notes]
 
 
 def _candidates(places: Places) -> dict[Path, bool]:

@@ -130,8 +130,11 @@ class Places:
     def settings_folders(self, name: str) -> list[Path]:
         """A CLI's folders of this name along the descent, in the project and never in a task's worktree."""
         folders = (self.project / folder.relative_to(self.root) / name for folder in self.descent)
-        users = (self.claude_home, self.codex_home, absolute("~/.claude"), absolute("~/.codex"))
-        return [folder for folder in folders if absolute(folder) not in users]
+        return [folder for folder in folders if absolute(folder) not in self._cli_homes]
+
+    @cached_property
+    def _cli_homes(self) -> tuple[Path, ...]:
+        return self.claude_home, self.codex_home, absolute("~/.claude"), absolute("~/.codex")
 
     def for_model(self, path: Path) -> Path:
         """The path, if the model may be shown it: an untrusted project may not link outside, or to keys."""

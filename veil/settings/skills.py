@@ -1,7 +1,7 @@
 """Skills and commands: instructions that the model loads on demand, or the user with `/name`."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,6 +65,14 @@ class _Shelf(NamedTuple):
 def discover(sources: Sources, note: Callable[[Note], None] = lambda _: None) -> dict[str, Skill]:
     """By name, in alphabetical order. One that cannot be read is left out, with a note."""
     return _read(sources, _shelves(sources), note)
+
+
+def left_out(sources: Sources, within: Sequence[Path]) -> list[Note]:
+    """Those below these folders that cannot be read."""
+    notes: list[Note] = []
+    shelves = (shelf for shelf in _shelves(sources) if any(map(shelf.folder.is_relative_to, within)))
+    _read(sources, shelves, notes.append)
+    return [note for note in notes if note.fate == "left out"]
 
 
 def exist(sources: Sources) -> bool:

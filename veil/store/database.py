@@ -138,13 +138,19 @@ class Database:
         def bound(connection: Connection) -> T:
             return query(connection, *args, **kwargs)
 
+        if not self._order.locked() and self._can_answer_here():  # nothing is awaited, so none gets between
+            with suppress(_Locked):
+                return self._transact(bound, patience=0)
         with anyio.CancelScope(shield=True):
             async with self._order:
-                if self._connection and not self.networked and self._job and self._job.done():
+                if self._can_answer_here():
                     with suppress(_Locked):
                         return self._transact(bound, patience=0)
                 result = await self._on_thread(bound)
         return result
+
+    def _can_answer_here(self) -> bool:
+        return bool(self._connection and not self.networked and self._job and self._job.done())
 
     async def _on_thread(self, query: Callable[[Connection], T]) -> T:
         if self._gave_up_at is not None and time.monotonic() > self._gave_up_at + BUSY_SECONDS:

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from veil.core.encoding import dumps, parse
 from veil.core.messages import Image
 from veil.store.sql import where
 from veil.store.tables import inbox
 
+_PEEK = select(inbox.c.session_id).where(inbox.c.session_id.in_(bindparam("ids", expanding=True)))
 _TAKE = delete(inbox).returning(inbox.c.id, inbox.c.text)
 
 
@@ -20,7 +21,7 @@ def post(connection: Connection, session_id: str, text: str, images: Sequence[Im
 
 def peek(connection: Connection, session_ids: Collection[str]) -> set[str]:
     """Those of these sessions that have something waiting."""
-    return set(connection.scalars(select(inbox.c.session_id).where(inbox.c.session_id.in_(session_ids))))
+    return set(connection.scalars(_PEEK, {"ids": list(session_ids)}))
 
 
 def take(connection: Connection, session_id: str) -> list[tuple[str, list[Image]]]:

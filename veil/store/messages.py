@@ -48,7 +48,7 @@ def append_inbox(
 ) -> list[Message]:
     """Move what waits in the session's inbox into its messages. `as_message` takes a text and its images."""
     taken = [as_message(text, *images) for text, images in inbox.take(connection, session_id)]
-    return append(connection, session_id, holder, taken)
+    return append(connection, session_id, holder, taken) if taken else []
 
 
 def insert_all(connection: Connection, session_id: str, numbered: Sequence[Message]) -> None:

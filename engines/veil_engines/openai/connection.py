@@ -66,7 +66,11 @@ class ApiConnection:
         client, idle = await self.open(), self._provider.idle_timeout
         with self._classified(), anyio.move_on_after(idle) as watchdog:
             response = await client.post(
-                route, content=body, cast_to=httpx2.Response, stream=True, options=self._options
+                self._address_of(route),
+                content=body,
+                cast_to=httpx2.Response,
+                stream=True,
+                options=self._options,
             )
             try:
                 await self._read(response, reply, watchdog, emit)
@@ -173,6 +177,14 @@ class ApiConnection:
             if url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16:
                 return url.copy_with(path=re.sub(r"(/chat/completions|/responses)?/*$", "", url.path))
         raise EngineError("unavailable", "base_url must be an address such as http://localhost:8080/v1.")
+
+    def _address_of(self, route: str) -> str:
+        """Given only the route, the package would parse two more URLs for each request."""
+        return f"{self._base}/{route}"
+
+    @cached_property
+    def _base(self) -> str:
+        return str(self._url.copy_with(query=None, fragment=None)).rstrip("/")
 
     @cached_property
     def _options(self) -> "openai.RequestOptions":

@@ -54,7 +54,9 @@ class Log:
 
     async def refresh(self) -> None:
         """Catch up with what other processes have written."""
-        info, new = await self.host.database.run(sessions.changes, self.info, self.last_seq)
+        info, new = await self.host.database.quick(sessions.get, self.session_id), list[Message]()
+        if info.rewinds != self.info.rewinds or info.last_seq > self.last_seq:
+            info, new = await self.host.database.run(sessions.changes, self.info, self.last_seq)
         if info.rewinds != self.info.rewinds:
             self.messages, self._histories = [], {}
         self.info = replace(info, agent=self.info.agent, mode=self.info.mode)  # as this process opened it
