@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import archive, batches, drawing, engines, loop, page, starting, workspace
+from benchmarks import archive, batches, drawing, engines, loop, page, relay, starting, workspace
 from benchmarks.figures import Row, Setup, cells, table
 from benchmarks.peers import Peers
 from benchmarks.room import Invalid
@@ -22,6 +22,7 @@ BENCHMARKS = {
         batches.scaling,
         engines.warm,
         engines.failover,
+        relay.relay,
         engines.prewarm,
         engines.history,
         archive.sessions,

@@ -1,10 +1,10 @@
-"""`veil chat` in a pseudo-terminal."""
+"""`veil chat`, or another program, in a pseudo-terminal."""
 
 import os
 import pty
 import select
 import termios
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ PROMPT = ">"
 _PATIENCE = 60
 _STILL = 0.5
 _WHERE_IS_THE_CURSOR = b"\x1b[6n"
+_WHAT_TERMINAL = b"\x1b[c"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,15 +46,17 @@ class Chat:
                     return
                 if _WHERE_IS_THE_CURSOR in piece:
                     self.type("\x1b[1;1R")
+                if _WHAT_TERMINAL in piece:
+                    self.type("\x1b[?62c")
                 yield piece
 
 
 @contextmanager
-def open_chat(room: Room) -> Iterator[Chat]:
+def open_chat(room: Room, command: Sequence[str] = (VEIL, "chat")) -> Iterator[Chat]:
     keyboard, screen = pty.openpty()
     termios.tcsetwinsize(screen, (40, 100))
     try:
-        with room.start([VEIL, "chat"], stdin=screen, stdout=screen, stderr=screen) as process:
+        with room.start(command, stdin=screen, stdout=screen, stderr=screen) as process:
             os.close(screen)
             yield Chat(process.pid, keyboard)
     finally:

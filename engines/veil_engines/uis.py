@@ -1,15 +1,19 @@
 """The CLIs that Veil can run as themselves. The code for each is imported when it is first needed."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import anyio
+
 from veil.core.engine import Site
 from veil.core.errors import EngineError
-from veil.core.native import CommandLine, SessionLogs, TerminalUi
+from veil.core.native import CommandLine, SessionLogs, TerminalUi, Unguarded
+from veil.process.hooks import HookSocket
 from veil.settings.places import Cli, expand_user
 from veil.settings.providers import ClaudeProvider, CodexProvider, Provider, VendorCliProvider
 
@@ -63,9 +67,25 @@ def modified(log: Path) -> float:
         return 0
 
 
-async def show(site: Site, argv: Sequence[str], env: Mapping[str, str]) -> int:
+@asynccontextmanager
+async def unless_lost(hooks: HookSocket) -> AsyncIterator[None]:
+    """End the block with `Unguarded` if a hook is killed before it has stopped a call."""
+
+    async def watch() -> None:
+        await hooks.lost.wait()
+        raise Unguarded("Veil's hook was killed while it held a call back.")
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(watch)
+        yield
+        group.cancel_scope.cancel()
+
+
+async def show(
+    site: Site, argv: Sequence[str], env: Mapping[str, str], on_killed: Callable[[], None] = lambda: None
+) -> int:
     """Run a UI on the user's terminal. Raises `EngineError` if it cannot start."""
     try:
-        return await site.children.in_foreground(argv, cwd=site.cwd, env=env)
+        return await site.children.in_foreground(argv, cwd=site.cwd, env=env, on_killed=on_killed)
     except OSError as error:
         raise EngineError("unavailable", f"Cannot start {argv[0]}: {error.strerror}.") from None

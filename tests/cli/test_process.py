@@ -33,7 +33,8 @@ def test_help_and_a_task_import_only_what_they_need(model, cli):
 
 def test_every_command_has_help(cli):
     for name in COMMANDS:
-        assert cli(name, "--help").out.startswith(f"Usage: veil {name} ")
+        if name not in ("claude", "codex"):  # which become the CLI, to print its help
+            assert cli(name, "--help").out.startswith(f"Usage: veil {name} ")
         assert f"  {name} " in cli().out
     assert "Did you mean 'sessions'?" in cli("sesions", status=2).err
     assert veil("--version").stdout == f"veil {version('veil')}\n"

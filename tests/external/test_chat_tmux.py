@@ -1,60 +1,14 @@
 """`veil chat` in a real terminal, on the real engines. Needs tmux."""
 
-import shlex
 import signal
 import socket
-import subprocess
-import tempfile
-import time
 from pathlib import Path
 
-import psutil
 import pytest
 
-from tests.support import VEIL, configure, veil_json, wait_for
+from tests.external.terminal import alive
+from tests.support import configure, veil_json, wait_for
 from veil.testing import ENGINES, Call, Fail, ScriptedModel, script
-
-
-class Tmux:
-    """A server of its own, which has the test's empty environment."""
-
-    def __init__(self, socket):
-        self.socket = socket
-
-    def __call__(self, *arguments):
-        command = ["tmux", "-u", "-f", "/dev/null", "-S", self.socket, *arguments]
-        return subprocess.run(command, capture_output=True, text=True).stdout
-
-    def start(self, *arguments):
-        command = shlex.join([*VEIL, "chat", *arguments])
-        check = '[ "$before" = "$(stty -g)" ] && echo restored'
-        script = f'before=$(stty -g); {command}; echo "status $?"; {check}; cat'
-        self("new-session", "-d", "-x", "80", "-y", "20", script)
-
-    @property
-    def text(self):
-        return self("capture-pane", "-p", "-S", "-")
-
-    def see(self, text):
-        try:
-            wait_for(lambda: time.sleep(0.1) or text in self.text)
-        except AssertionError:
-            pytest.fail(f"No {text!r} in:\n{self.text}")
-
-    def send(self, line, expecting):
-        self("send-keys", "-l", line + "\r")
-        self.see(expecting)
-
-    def processes(self):
-        return psutil.Process(int(self("display-message", "-p", "#{pane_pid}"))).children(recursive=True)
-
-
-@pytest.fixture
-def tmux():
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
-        tmux = Tmux(f"{folder}/socket")
-        yield tmux
-        tmux("kill-server")
 
 
 def test_one_turn_crosses_three_engines(tmux, project):
@@ -68,7 +22,7 @@ def test_one_turn_crosses_three_engines(tmux, project):
     ):
         providers = {"claude": first.provider("claude-cli"), "codex": second.provider("codex-cli")}
         configure("default", providers=providers | {"local": third.provider()})
-        tmux.start()
+        tmux.start("chat")
         tmux.see("Type a message")
         tmux.send("fix it", "Allow edit_file?")
         assert "· claude ·" in tmux.text and "+a + b" in tmux.text
@@ -87,7 +41,7 @@ def test_one_turn_crosses_three_engines(tmux, project):
 def test_it_ends_in_good_order(tmux, project, ending):
     with ScriptedModel(script(Call("bash", command="touch started; sleep 300"))) as model:
         configure(providers={"local": model.provider()})
-        tmux.start("go")
+        tmux.start("chat", "go")
         wait_for((project / "started").exists)
         processes = tmux.processes()
         if ending == "SIGTERM":
@@ -100,13 +54,6 @@ def test_it_ends_in_good_order(tmux, project, ending):
     [session] = veil_json("sessions", "list")
     last = veil_json("sessions", "show", session["session_id"])["messages"][-1]
     assert "interrupted while it ran" in last["parts"][0]["text"]
-
-
-def alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @pytest.mark.parametrize("first", range(3), ids=ENGINES)
@@ -132,7 +79,7 @@ def test_a_days_work(tmux, project, monkeypatch, first):
     checking = script(Call("bash", command=f"curl -s 127.0.0.1:{port}"), "The page is right.")
     with ScriptedModel(planning) as planner, ScriptedModel(checking) as checker:
         configure("default", providers={"one": planner.provider(engine), "two": checker.provider(following)})
-        tmux.start()
+        tmux.start("chat")
         tmux.see("Type a message")
         tmux("send-keys", "BTab", "BTab")  # perhaps before Veil has loaded
         tmux.see("plan mode")
@@ -161,7 +108,7 @@ def test_the_sandbox_is_offered_and_then_nothing_is_asked(tmux, project):
     )
     with ScriptedModel(replies) as model:
         configure("default", providers={"local": model.provider()})
-        tmux.start("go")
+        tmux.start("chat", "go")
         tmux.see("Allow bash?")
         tmux.send("y", "/sandbox on turns it on")
         tmux.send("/sandbox on", "Sandbox: workspace, without network.")

@@ -23,6 +23,9 @@ from veil.core.errors import NotFound, SettingsError, StoreError, UsageError, Ve
 
 COMMANDS = {
     "chat": "Talk with an agent.",
+    "claude": "Run Claude Code itself, and go on elsewhere at a usage limit.",
+    "codex": "Run Codex itself, and go on elsewhere at a usage limit.",
+    "continue": "Finish the open turn of this folder's latest session, wherever it ran.",
     "task": "Have an agent do one job, and print its answer.",
     "tasks": "List, follow, answer, resume and cancel tasks, and take their changes.",
     "batches": "List batches, and show their progress and results.",

@@ -112,6 +112,9 @@ class UiGuard(Protocol):
 class UiWatcher(Protocol):
     """All that a UI may ask of Veil while it runs."""
 
+    fault: str | None
+    """Why the session is not recorded to its end. The user is told once the UI has ended."""
+
     @property
     def guard(self) -> UiGuard: ...
 
@@ -132,6 +135,10 @@ class TerminalUi(Protocol):
     @property
     def mode(self) -> PermissionMode | None:
         """The one that it is in, or ended in, if it knows better than its log."""
+
+    @property
+    def parting(self) -> str:
+        """What the user must know once they have left it. May be empty."""
 
     def bare(self, arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         """The command and the environment that run it without Veil. Raises `EngineError` if it is missing."""

@@ -140,6 +140,11 @@ class Policy:
         """The deny rules and then the ask rules for a tool, each with what it says when it matches."""
         return ((rule, ruling) for rule, ruling in self._restrictions if rule.covers(spec))
 
+    @property
+    def restricting(self) -> list[tuple[Rule, Ruling]]:
+        """Those for every tool."""
+        return self._restrictions
+
     def judge_file(self, spec: ToolSpec, location: Location) -> Ruling:
         writes = spec.effect == "write"
         ruling = self.restrict_file(spec, location, bare_rules=True)

@@ -77,11 +77,14 @@ class Children:
                     on_orphans()
             self._tell(f"gone {process.pid}")
 
-    async def in_foreground(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> int:
+    async def in_foreground(
+        self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], on_killed: Callable[[], None]
+    ) -> int:
         """Run a program on this process's terminal, as a shell would. Raises `OSError` if it cannot start.
 
         It shares the process group, so keys and signals reach it as they would without Veil. What it leaves
         running when it exits by itself stays. Any other end takes that along, and mends the terminal.
+        `on_killed` is called if a signal ended it before it could tidy up.
         """
         variable, value = f"_VEIL_FOREGROUND_{self._presence.id}", f"{next(self._numbers)};"
         mark, modes = f"{variable}={value}", termios.tcgetattr(0)
@@ -102,7 +105,9 @@ class Children:
             if process.returncode is None or process.returncode < 0:
                 with anyio.CancelScope(shield=True):
                     await _dismiss(process, mark.encode())
-                reaper.reset_terminal(1)
+                if process.returncode is None or process.returncode < 0:
+                    reaper.reset_terminal(1)
+                    on_killed()
             with suppress(termios.error):  # the terminal may be gone
                 termios.tcsetattr(0, termios.TCSADRAIN, modes)
             self._tell("foreground")

@@ -70,6 +70,14 @@ class Worktree(Section):
     setup: str | None = Field(default=None, description="A shell command to run in it, such as npm ci.")
 
 
+class Switching(Section):
+    """How `veil claude` and `veil codex` go on at a usage limit."""
+
+    countdown: Annotated[float, Field(ge=0, le=3600)] | Literal["ask"] = Field(
+        default=5.0, description='Seconds in which to decline a switch, or "ask" to wait for an answer.'
+    )
+
+
 class Settings(Section):
     """The layers of settings, merged."""
 
@@ -80,6 +88,7 @@ class Settings(Section):
     )
     providers: dict[ProviderName, ProviderEntry] = Field(default={})
     routing: Routing = Routing()
+    switch: Switching = Switching()
     permissions: Permissions = Permissions()
     sandbox: Sandbox = Sandbox()
     hooks: dict[HookEvent, tuple[HookGroup, ...]] = Field(default={})

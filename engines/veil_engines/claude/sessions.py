@@ -34,6 +34,8 @@ _COMMAND = re.compile(r"<command-name>([^<]*)</command-name>")
 _LOCAL = ("<command-name>", "<local-command-")
 """A command that the UI carries out by itself. One that goes to the model begins with its message."""
 _UNTYPED = ("<bash-", "<task-notification>", "[Request interrupted")
+GO_ON = "<system-reminder>The turn goes on from here.</system-reminder>"
+"""Claude Code's UI takes a turn up after a call's result only with a message. It is not stored."""
 _TODO_CHARACTERS = 1000
 
 
@@ -87,7 +89,7 @@ class _Reader:
                     "compaction", "Claude Code compacted its context. Veil keeps the messages from before."
                 )
                 self._add("note", Summary(_summary(_text(entry["message"]["content"])), 0))
-            case "user":
+            case "user" if _text(entry["message"]["content"]) != GO_ON:
                 self._told(entry, entry["message"]["content"])
             case "attachment":
                 self._attached(entry["attachment"], entry.get("rendered") or ())

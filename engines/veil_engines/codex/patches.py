@@ -15,7 +15,7 @@ from veil.process.children import Children
 from veil.settings.places import expand_user
 
 _READS = re.compile(r"\*\*\* (?:Update|Delete) File:(.*)")
-_PLACEHOLDERS = (".git", ".agents", ".aws", ".codex")
+PLACEHOLDERS = (".git", ".agents", ".aws", ".codex")
 """On Linux, Codex 0.169 makes these beside a file that it patches. A kill would leave them there."""
 
 
@@ -41,7 +41,7 @@ class SandboxMounts:
         for folder in {Path(call.arguments["path"]).parent for call in calls}:
             with suppress(OSError):  # the patch then fails, and says why
                 folder.mkdir(parents=True, exist_ok=True)  # inside the sandbox, it could not be made
-            for name in _PLACEHOLDERS:
+            for name in PLACEHOLDERS:
                 if not os.path.lexists(folder / name):
                     self._placeholders.enter_context(self._children.drafts(folder, f"{name}/"))
 

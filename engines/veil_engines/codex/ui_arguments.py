@@ -2,6 +2,7 @@
 
 # ruff: noqa: SIM905
 
+import re
 from collections.abc import Iterator, Sequence
 
 from veil.core.native import CommandLine
@@ -65,10 +66,11 @@ def for_server(arguments: Sequence[str]) -> list[str]:
     return [*_only(_FOR_THE_SERVER, arguments), *(['--config=web_search="live"'] if searches else [])]
 
 
-def in_folder(arguments: Sequence[str], folder: str) -> list[str]:
-    """With any `--cd` made absolute, since the UI starts in that folder already."""
-    if not (given := _only(frozenset({"-C", "--cd"}), arguments)):
-        return list(arguments)
-    spellings = {f"--cd={given[-1]}": f"--cd={folder}", f"-C{given[-1]}": f"-C{folder}"}
-    pairs = zip(["", *arguments], arguments, strict=False)
-    return [folder if before in ("-C", "--cd") else spellings.get(word, word) for before, word in pairs]
+def without_folder(arguments: Sequence[str]) -> list[str]:
+    """Less any `--cd`, since the UI starts in that folder already."""
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    pairs = zip(["", *arguments], arguments[:end], strict=False)
+    kept = (
+        word for before, word in pairs if before not in ("-C", "--cd") and not re.match("-C|--cd\\b", word)
+    )
+    return [*kept, *arguments[end:]]

@@ -12,6 +12,7 @@ from veil.cli.inputs import read_images
 from veil.cli.output import Style
 from veil.core.asking import Asker
 from veil.core.changes import FileChange
+from veil.core.engine import ForeignSession
 from veil.core.errors import UsageError
 from veil.core.events import Event, Recorded
 from veil.core.history import prompts
@@ -23,6 +24,7 @@ from veil.core.wording import clock, one_line
 from veil.runtime import routing
 from veil.runtime.runtime import Runtime
 from veil.runtime.session import Session
+from veil.runtime.stored.linked import LinkedSessions
 from veil.runtime.turn.commands import Command
 from veil.tools.todos import Todo
 
@@ -69,6 +71,7 @@ class Chat:
         """`options` are the flags that no choice has replaced since."""
         self.status = Status()
         self.recent: Sequence[SessionInfo] = ()
+        self._foreign: dict[str, tuple[routing.Route, ForeignSession]] = {}
         """This folder's other sessions."""
         self.servers: Sequence[str] = ()
         self.commands: Sequence[Command] = ()
@@ -185,9 +188,28 @@ class Chat:
         self.status.usage = _total(await self.runtime.sessions.tree(self.session.id)) if stored else Usage()
         self.status.plans = {provider.name: provider.quota for provider in await self.runtime.providers()}
 
-    async def list_recent(self) -> None:
-        found = await self.runtime.sessions.list(RECENT + 1, cwd=self.runtime.place.cwd, top_level=True)
+    async def list_recent(self, *, clis: bool = False) -> None:
+        """With `clis`, also the sessions of Claude Code and Codex that Veil does not have yet."""
+        cwd, linked = self.runtime.place.cwd, LinkedSessions(self.runtime.host, self.runtime.config)
+        found = list(await self.runtime.sessions.list(RECENT + 1, cwd=cwd, top_level=True))
+        self._foreign = {}
+        for route, each in await linked.recent(cwd, RECENT) if clis else ():
+            if await linked.find(id := each.external_id) is None:
+                self._foreign[id], title = (route, each), f"[{route.provider}] {each.title}"
+                found.append(SessionInfo(session_id=id, title=title, cwd=cwd, updated_at=each.updated_at))
+        found.sort(key=lambda session: session.updated_at, reverse=True)
         self.recent = [s for s in found if s.session_id != self.session.id][:RECENT]
+
+    async def stored(self, id: str) -> str:
+        """The id of a Veil session. If `id` starts that of a CLI's session in the list, that is imported."""
+        named = [pair for external_id, pair in self._foreign.items() if external_id.startswith(id)]
+        if len(named) != 1 or len(id) < 4:
+            return id
+        linked = LinkedSessions(self.runtime.host, self.runtime.config)
+        link = await linked.bring(*named[0])
+        await linked.note_limit(link, named[0][0])
+        await linked.open_turn(link.session_id, self.runtime.place)
+        return link.session_id
 
     def farewell(self) -> None:
         if self._session is not None and self._session.info.created_at:

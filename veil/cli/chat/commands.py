@@ -11,6 +11,7 @@ from veil.cli.chat import changes, reports
 from veil.cli.chat.chat import Chat
 from veil.core.errors import UsageError, VeilError, sole
 from veil.core.history import turn_start
+from veil.core.sessions import SessionInfo
 from veil.core.tasks import PermissionMode
 from veil.core.wording import MODES, count, one_line
 from veil.settings import templates
@@ -218,10 +219,10 @@ async def _new(chat: Chat, agent: str) -> None:
 
 async def _resume(chat: Chat, argument: str) -> None:
     if not argument:
-        await chat.list_recent()
+        await chat.list_recent(clis=True)
         if not chat.recent:
             return chat.view.say("This folder has no other session. `veil sessions list` shows them all.")
-        rows = [(f"{n:>2} {id}", about) for n, (id, about) in enumerate(_sessions(chat, []).items(), 1)]
+        rows = [(f"{n:>2} {s.session_id[:8]}", _about(s)) for n, s in enumerate(chat.recent, 1)]
         if chat.pick is None:
             chat.view.table(rows)
             return chat.view.remark("/resume NUMBER or /resume ID opens one.")
@@ -229,7 +230,7 @@ async def _resume(chat: Chat, argument: str) -> None:
         if not (argument := await chat.pick("Which session?", labels) or ""):
             return None
     numbered = {str(number): info.session_id for number, info in enumerate(chat.recent, 1)}
-    await chat.enter(numbered.get(argument, argument))
+    await chat.enter(await chat.stored(numbered.get(argument, argument)))
     return None if chat.session.messages else chat.view.say(f"Session {chat.session.id} is empty.")
 
 
@@ -331,7 +332,11 @@ def _routes(chat: Chat) -> dict[str, str]:
 
 def _sessions(chat: Chat, words: list[str]) -> Mapping[str, str]:
     recent = () if words else chat.recent
-    return {s.session_id[:8]: f"{describe.moment(s.updated_at)}  {one_line(s.title, 60)}" for s in recent}
+    return {session.session_id[:8]: _about(session) for session in recent}
+
+
+def _about(session: SessionInfo) -> str:
+    return f"{describe.moment(session.updated_at)}  {one_line(session.title, 60)}"
 
 
 def _servers(chat: Chat, words: list[str]) -> Mapping[str, str]:

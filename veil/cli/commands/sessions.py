@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from veil.cli import changes, describe, transfer
+from veil.cli import changes, describe, native, transfer
 from veil.cli.options import Common, Json, Page, grouped, new_app
 from veil.cli.output import out, out_json, out_table
 from veil.cli.running import run, working_folder
@@ -18,7 +18,7 @@ from veil.core.usage import Usage
 from veil.core.wording import count, one_line
 
 if TYPE_CHECKING:
-    from veil.core.sessions import Branch
+    from veil.core.sessions import Branch, SessionRecord
     from veil.runtime.runtime import Runtime
 
 app = new_app(invoke_without_command=True)
@@ -81,7 +81,15 @@ def show(
     common: Common,
 ) -> None:
     """Show a session's messages, numbered."""
-    record = run(common, lambda runtime: runtime.sessions.record(id))
+
+    async def read(runtime: "Runtime") -> "SessionRecord":
+        from veil.runtime.stored.linked import LinkedSessions
+
+        session_id = (await runtime.sessions.get(id)).session_id
+        await LinkedSessions(runtime.host, runtime.config).catch_up(session_id)
+        return await runtime.sessions.record(session_id)
+
+    record = run(common, read)
     if json:
         out_json(record)
         return
@@ -224,5 +232,6 @@ def _report(info: SessionInfo, json: bool, line: str) -> None:
 app.command("diff")(changes.diff)
 app.command("undo")(changes.undo)
 app.command("redo")(changes.redo)
+app.command("open")(native.open_in)
 app.command("export")(transfer.export)
 app.command("import")(transfer.bring_in)

@@ -1,0 +1,89 @@
+"""`veil continue`."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from veil.cli import native
+from veil.cli.flags import Choices, Conversation, Judging
+from veil.cli.foreground import Format, Watcher, run_task
+from veil.cli.inputs import read_schema
+from veil.cli.options import Common, grouped, new_app
+from veil.cli.output import err
+from veil.core.errors import UsageError
+from veil.core.tasks import Task, TurnOptions
+
+if TYPE_CHECKING:
+    from veil.relay.records import Records
+    from veil.relay.relay import Relay, ToChat
+    from veil.runtime.runtime import Runtime
+
+app = new_app()
+
+
+@app.command("continue")
+@grouped
+def carry_on(
+    *, conversation: Conversation, choices: Choices, judging: Judging, format: Format, common: Common
+) -> None:
+    """Finish the open turn of this folder's latest session, from Veil, Claude Code or Codex.
+
+    With no terminal, or with --json, it ends as `veil task` does.
+    """
+    if judging.race:
+        raise UsageError("A turn that has begun cannot become a race. Leave --race out.")
+    options = judging.added_to(choices.options(read_schema(format.output_schema)))
+    if native.has_terminal() and format == Format():
+        native.relay(common, lambda relay: _attended(relay, conversation, options))
+    run_task(common, format, lambda runtime, watcher: _unattended(runtime, watcher, conversation, options))
+
+
+async def _find(records: "Records", conversation: Conversation) -> tuple[str, bool]:
+    """The session, and whether it was last in a CLI's own UI. A limit that it hit there is noted."""
+    from veil_engines.uis import CLIS
+
+    if conversation.session:
+        session_id = (await records.runtime.sessions.get(conversation.session)).session_id
+        await records.linked.catch_up(session_id)
+    else:
+        session_id = await records.latest()
+    if (link := await records.last_link(session_id)) and await records.note_limit(link):
+        title = CLIS[link.type].title
+        err(f"{title} has hit a limit. {link.limit}", "yellow")
+        err(f"If that session is still open in {title}, leave it, or it may go on by itself.", "dim")
+    return session_id, link is not None
+
+
+async def _unattended(
+    runtime: "Runtime", watcher: Watcher, conversation: Conversation, options: TurnOptions
+) -> Task:
+    from veil.relay.records import Records
+
+    records = Records(runtime)
+    session_id, _ = await _find(records, conversation)
+    place = records.place((await runtime.sessions.get(session_id)).cwd)
+    if (task := await records.linked.open_turn(session_id, place)) is None:
+        raise UsageError(f"The last turn is finished. Go on with `veil task PROMPT --session {session_id}`.")
+    watcher.progress.cwd = place.cwd
+    async with runtime.session(session_id, conversation.agent, "task") as session:
+        return await session.resume(task.task_id, options, listener=watcher).result()
+
+
+async def _attended(relay: "Relay", conversation: Conversation, options: TurnOptions) -> "int | ToChat":
+    from veil.relay.relay import Leg, ToChat
+    from veil.runtime.stored.linked import is_open
+
+    records = await relay.records()
+    session_id, from_ui = await _find(records, conversation)
+    info = await records.runtime.sessions.get(session_id)
+    place = records.place(info.cwd)
+    routes = await records.candidates(place.cwd, options=options)
+    # Only Veil's own loop keeps to limits and agents.
+    plain = replace(options, provider=None, model=None, effort=None, permission_mode=None) == TurnOptions()
+    if not (from_ui and routes and plain) or conversation.agent:
+        return ToChat(session_id, options, await records.linked.open_turn(session_id, place) is not None)
+    config = await records.runtime.configuration(place)
+    mode = options.permission_mode or await records.mode(session_id, config)
+    err((await records.standing(session_id, place.cwd))[0], "dim")
+    go_on = is_open(await records.runtime.sessions.messages(session_id))
+    leg = Leg(route=routes[0], cwd=place.cwd, session_id=session_id, agent=info.agent, mode=mode, go_on=go_on)
+    return await relay.run(relay.no_wider(leg))
