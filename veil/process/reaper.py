@@ -24,19 +24,25 @@ _PLAIN_TERMINAL = (
 )
 
 
-def _is_ours(process: Path, leaders: Collection[int], mark: bytes) -> bool:
+def _read(pid: str, name: str) -> bytes:
+    """Without `pathlib` or a buffer, which would take most of the time of a search."""
+    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+        return file.read()
+
+
+def _is_ours(pid: str, leaders: Collection[int], mark: bytes) -> bool:
     try:
-        state, _parent, _group, session = (process / "stat").read_bytes().rpartition(b")")[2].split()[:4]
-        return state != b"Z" and (int(session) in leaders or mark in (process / "environ").read_bytes())
+        state, _parent, _group, session = _read(pid, "stat").rpartition(b")")[2].split()[:4]
+        return state != b"Z" and (int(session) in leaders or mark in _read(pid, "environ"))
     except (OSError, ValueError):  # it has just ended, or is another user's
         return False
 
 
-def _processes() -> Iterator[Path]:
+def _processes() -> Iterator[str]:
     """Also those that start meanwhile, since a process can fork and end between being listed and read."""
-    listed: set[Path] = set()
+    listed: set[str] = set()
     for _ in range(20):
-        if not (new := set(Path("/proc").glob("[0-9]*")) - listed):
+        if not (new := set(glob.glob("[0-9]*", root_dir="/proc")) - listed):  # noqa: PTH207
             return
         listed |= new
         yield from new
@@ -44,7 +50,7 @@ def _processes() -> Iterator[Path]:
 
 def send(number: signal.Signals, leaders: Collection[int], mark: bytes) -> bool:
     """Signal these children and their descendants. Returns whether any was seen to be alive."""
-    found = [int(path.name) for path in _processes() if _is_ours(path, leaders, mark)]
+    found = [int(pid) for pid in _processes() if _is_ours(pid, leaders, mark)]
     for target in found if sys.platform == "linux" else [-leader for leader in leaders]:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(target, number)
