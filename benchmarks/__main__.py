@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import sys
+import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -63,6 +64,7 @@ def main() -> int:
     loads, invalid = [os.getloadavg()[0]], False
     for name in arguments.names or BENCHMARKS:
         print(f"{name}: {BENCHMARKS[name].__doc__}", file=sys.stderr)
+        began = time.monotonic()
         try:
             for row in BENCHMARKS[name](setup):
                 rows.append(row)
@@ -70,6 +72,7 @@ def main() -> int:
         except Invalid as error:
             invalid = True
             print(f"{name} is incomplete. {error}", file=sys.stderr)
+        print(f"  ({time.monotonic() - began:.0f} s)", file=sys.stderr)
         loads.append(os.getloadavg()[0])
     print(table(rows), end="\n\n")
     print(f"{', '.join(own + setup.peers.versions)}.")
