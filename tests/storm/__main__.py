@@ -47,6 +47,10 @@ def storm(options, disk_type):
                 yield report
 
 
+def only(options):
+    return {flag: chosen for flag in ("kinds", "engines") if (chosen := getattr(options, flag))}
+
+
 def tell(report, options):
     print(f"case {report.seed}: {len(report.fired)} faults, {report.runs} runs")
     if report.violations or options.case:
@@ -54,8 +58,7 @@ def tell(report, options):
     if report.violations:
         print(*(f"VIOLATION {violation}" for violation in report.violations), sep="\n")
         replay = f"--case {report.seed} --per-case {options.per_case}" + " --no-tmpfs" * options.no_tmpfs
-        for flag in "kinds", "engines":
-            replay += f" --{flag} {' '.join(chosen)}" if (chosen := getattr(options, flag)) else ""
+        replay += "".join(f" --{flag} {' '.join(chosen)}" for flag, chosen in only(options).items())
         print(f"Its files are in {report.evidence}. Replay it: python -m tests.storm {replay}")
     sys.stdout.flush()
 
@@ -66,7 +69,7 @@ def main():
     commit, entries = record.commit(), []
     for report in storm(options, disk_type):
         tell(report, options)
-        entries.append(record.entry(report, commit, options.per_case))
+        entries.append(record.entry(report, commit, options.per_case, only(options)))
         if options.record:
             with options.record.open("a") as file:
                 print(json.dumps(entries[-1], separators=(",", ":")), file=file)

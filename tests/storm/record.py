@@ -15,11 +15,13 @@ def commit():
     return subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True).stdout.strip()
 
 
-def entry(report, commit, per_case):
+def entry(report, commit, per_case, only):
+    """`only` has the kinds and the engines that the case was kept to, if any."""
     fired = Counter(f"{fault.kind} {engine}" for fault, engine in report.fired)
     return {
         "case": report.seed,
         "per_case": per_case,
+        **only,
         "commit": commit,
         "violations": sorted({violation.partition(":")[0] for violation in report.violations}),
         "tasks": report.tasks,
@@ -35,7 +37,7 @@ def read(path):
 
 def latest(entries):
     """A case counts once, by its last run."""
-    return list({(entry["case"], entry["per_case"]): entry for entry in entries}.values())
+    return list({entry["case"]: entry for entry in entries}.values())
 
 
 def add_up(entries):
