@@ -118,6 +118,8 @@ class History:
     def view(self, stored: Sequence[Message]) -> list[Message]:
         """See `Turn.history` for what holds of it."""
         self.read_notes(stored)
+        if self._read == len(stored):
+            return list(self._settled)
         fresh = [message for message in stored[self._read :] if message.role != "note"]
         results = _pair(fresh)
         # Nothing that comes later can change how these read.
