@@ -8,7 +8,7 @@ import pyte
 from prompt_toolkit.input import create_pipe_input
 
 from veil.cli.chat.terminal import Terminal
-from veil.cli.flags import Conversation
+from veil.cli.flags import SessionFlags
 from veil.cli.options import Common
 from veil.core.errors import sole
 from veil.core.tasks import TurnOptions
@@ -84,7 +84,7 @@ async def chat(prompt=None, *, latest=False, **options):
         async def run():
             terminal = Terminal(keyboard, seat)
             seat.status = await terminal.run(
-                Common(), Conversation(latest=latest), TurnOptions(**options), prompt
+                Common(), SessionFlags(latest=latest), TurnOptions(**options), prompt
             )
 
         try:

@@ -8,14 +8,14 @@ from tests.chat.seat import DOWN, chat
 from tests.workspace.support import bash, sh, tree
 from veil.app import open_runtime
 from veil.cli.chat.piped import converse
-from veil.cli.flags import Conversation
+from veil.cli.flags import SessionFlags
 from veil.core.tasks import TurnOptions
 from veil.testing import ENGINES, Call, Fail
 
 
 async def piped(*lines):
     async with open_runtime() as runtime:
-        return await converse(runtime, Conversation(), TurnOptions(), iter(lines))
+        return await converse(runtime, SessionFlags(), TurnOptions(), iter(lines))
 
 
 async def test_diff_undo_redo_and_a_rewind_that_asks_what_goes_back(chain):

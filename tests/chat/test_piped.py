@@ -5,7 +5,7 @@ import pytest
 from tests.support import veil
 from veil.app import open_runtime
 from veil.cli.chat.piped import converse, stdin_lines
-from veil.cli.flags import Conversation
+from veil.cli.flags import SessionFlags
 from veil.core.errors import UsageError
 from veil.core.tasks import TurnOptions
 from veil.testing import Call, Fail, script
@@ -33,7 +33,7 @@ def test_each_line_is_a_turn_and_nobody_is_asked(model, project):
 async def test_the_exit_status_is_honest(model, capsys, lines, status):
     model.reply = script(Fail(400), "Fine.")
     async with open_runtime() as runtime:
-        assert await converse(runtime, Conversation(), TurnOptions(), iter(lines)) == status
+        assert await converse(runtime, SessionFlags(), TurnOptions(), iter(lines)) == status
     assert capsys.readouterr().out.endswith("Fine.\n" if "fail" in lines else "The todo list is empty.\n")
 
 

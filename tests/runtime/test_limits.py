@@ -13,7 +13,7 @@ from tests.support import veil, veil_json
 from veil.app import open_runtime
 from veil.cli.chat.piped import converse
 from veil.cli.chat.status import Status
-from veil.cli.flags import Conversation
+from veil.cli.flags import SessionFlags
 from veil.core.events import AttemptStarted, QuotaReported
 from veil.core.tasks import TurnOptions
 from veil.core.usage import Quota
@@ -43,7 +43,7 @@ async def test_a_plan_is_shown_and_its_reserve_is_left_to_the_person(chain, caps
     assert alone.resets_at == pytest.approx(time.time() + 3600, abs=600)
 
     async with open_runtime() as runtime:
-        assert await converse(runtime, Conversation(), TurnOptions(), iter(["hello", "/usage"])) == 0
+        assert await converse(runtime, SessionFlags(), TurnOptions(), iter(["hello", "/usage"])) == 0
     shown = capsys.readouterr().out
     assert "For you." in shown and "a, five hour: 85% used, resets" in shown and " ago)" in shown
     assert len(api.requests) == 2
@@ -78,7 +78,7 @@ async def test_a_sleeper_says_until_when_and_wakes_when_its_cooldown_is_cleared(
 async def test_chat_offers_to_go_on_at_the_reset(chain, capsys):
     chain([COUNT, Fail.usage_limit(3), "Done."])
     async with open_runtime() as runtime:
-        assert await converse(runtime, Conversation(), TurnOptions(), iter(["go", "/wait"])) == 0
+        assert await converse(runtime, SessionFlags(), TurnOptions(), iter(["go", "/wait"])) == 0
     shown = capsys.readouterr()
     assert "/wait goes on by itself at" in shown.err
     assert (shown.out, counter()) == ("Done.\n", 1)

@@ -15,8 +15,8 @@ from acp import RequestError, schema
 from acp.agent.connection import AgentSideConnection
 from anyio.abc import TaskGroup
 
-from veil.acp.conversation import Conversation
-from veil.acp.editor import Editor
+from veil.acp.conversation import EditorSession
+from veil.acp.editor import EditorConnection
 from veil.acp.feed import Feed
 from veil.acp.inputs import Block, Server, read_folder, read_servers
 from veil.acp.transport import Transport
@@ -42,8 +42,8 @@ _ERRORS = (
 
 
 def _method(
-    work: Callable[Concatenate["Agent", P], Awaitable[T]],
-) -> Callable[Concatenate["Agent", P], Coroutine[Any, Any, T]]:
+    work: Callable[Concatenate["AcpAgent", P], Awaitable[T]],
+) -> Callable[Concatenate["AcpAgent", P], Coroutine[Any, Any, T]]:
     """Answer after the updates that came of it, and give an expected failure its code.
 
     The SDK cancels a handler in asyncio's way, which would cut through the runtime's shielded writes. So
@@ -51,7 +51,7 @@ def _method(
     """
 
     @wraps(work)
-    async def method(agent: "Agent", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def method(agent: "AcpAgent", /, *args: P.args, **kwargs: P.kwargs) -> T:
         answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         scope = anyio.CancelScope()
 
@@ -77,19 +77,19 @@ def _method(
     return method
 
 
-class Agent:
+class AcpAgent:
     """`name` and `flags` are what the command line chose for every session."""
 
-    editor: Editor
+    editor: EditorConnection
 
     def __init__(self, runtime: Runtime, group: TaskGroup, name: str | None, flags: TurnOptions) -> None:
         self.group = group
         self._runtime, self._name, self._flags = runtime, name, flags
-        self._open: dict[str, Conversation] = {}
+        self._open: dict[str, EditorSession] = {}
         self._opening = anyio.Lock()
 
     def on_connect(self, connection: AgentSideConnection) -> None:
-        self.editor = Editor(connection)
+        self.editor = EditorConnection(connection)
         self.group.start_soon(self.editor.deliver)
 
     def suspend_all(self) -> None:
@@ -196,12 +196,12 @@ class Agent:
         if session_id in self._open:
             self._open[session_id].cancel()
 
-    def _conversation(self, session_id: str) -> Conversation:
+    def _conversation(self, session_id: str) -> EditorSession:
         if session_id not in self._open:
             raise NotFound(f"No session {session_id!r} is open. Load it first, or start a new one.")
         return self._open[session_id]
 
-    async def _open_session(self, id: str | None, cwd: str, servers: list[Server] | None) -> Conversation:
+    async def _open_session(self, id: str | None, cwd: str, servers: list[Server] | None) -> EditorSession:
         runtime, folder = self._runtime, read_folder(cwd)
         # --trust is for the project that Veil was started in, not for each that the editor opens later.
         trust = runtime.place.trust and find_root(folder, runtime.config.home) == runtime.config.root
@@ -220,7 +220,7 @@ class Agent:
                 spent = Usage() if id is None else (await runtime.sessions.tree(session.id)).spend.usage
                 # Under the editor's name for the folder, which may be a link: it knows its files by that.
                 feed = Feed(self.editor, id or session.id, str(Path(cwd)), lambda: session.messages, spent)
-                conversation = Conversation(session, runtime.tasks, feed, self._flags, warnings)
+                conversation = EditorSession(session, runtime.tasks, feed, self._flags, warnings)
                 conversation.commands = await session.commands()
             except BaseException:
                 await session.close()
@@ -234,6 +234,6 @@ class Agent:
 async def serve(runtime: Runtime, agent_name: str | None, flags: TurnOptions) -> None:
     """Until stdin ends. The turns that are still running are then stored as interrupted."""
     async with anyio.create_task_group() as group:
-        agent = Agent(runtime, group, agent_name, flags)
+        agent = AcpAgent(runtime, group, agent_name, flags)
         await acp.run_agent(cast(acp.Agent, agent), Transport(Wire(), agent.suspend_all, agent.answered))
         group.cancel_scope.cancel()

@@ -40,7 +40,7 @@ _STOP_REASONS: dict[str, schema.StopReason] = {
 """By the kind of a task's error. Any other kind is an error of the request."""
 
 
-class Conversation:
+class EditorSession:
     """Raises `UsageError` if no turn could start. `warnings` are shown with the first one."""
 
     def __init__(

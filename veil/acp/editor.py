@@ -22,7 +22,7 @@ Update = (
 )
 
 
-class Editor:
+class EditorConnection:
     def __init__(self, connection: AgentSideConnection) -> None:
         self.connection = connection
         self.capabilities = schema.ClientCapabilities()

@@ -7,7 +7,7 @@ from datetime import datetime
 from acp import schema
 
 from veil.acp import calls
-from veil.acp.editor import Editor, Update
+from veil.acp.editor import EditorConnection, Update
 from veil.core.events import (
     AttemptStarted,
     Event,
@@ -37,7 +37,7 @@ class Feed:
 
     def __init__(
         self,
-        editor: Editor,
+        editor: EditorConnection,
         session_id: str,
         cwd: str,
         history: Callable[[], Sequence[Message]],

@@ -27,7 +27,7 @@ class NoAnswer(VeilError):
 
 
 @dataclass(frozen=True, slots=True)
-class Callbacks:
+class CallbackAsker:
     """An `Asker`."""
 
     on_approval: OnApproval | None
@@ -35,7 +35,7 @@ class Callbacks:
     raised: list[Exception] = field(default_factory=list)
 
     @contextmanager
-    def answering(self) -> Iterator["Callbacks | None"]:
+    def answering(self) -> Iterator["CallbackAsker | None"]:
         """The asker for one run. What a callback raises fails the task, and then comes out of this block."""
         own = replace(self, raised=[])
         yield own if self.on_approval or self.on_question else None

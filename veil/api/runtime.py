@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack, get_args
 
 from veil import app
-from veil.api.answering import Callbacks, M, OnApproval, OnQuestion
+from veil.api.answering import CallbackAsker, M, OnApproval, OnQuestion
 from veil.api.options import Options, turn_options
 from veil.api.session import Session
 from veil.core.changes import Changes
@@ -21,7 +21,7 @@ from veil.tools.python import from_function
 class Runtime:
     """Made by `open_runtime`. Many tasks may use it at once."""
 
-    def __init__(self, inner: runtime.Runtime, callbacks: Callbacks) -> None:
+    def __init__(self, inner: runtime.Runtime, callbacks: CallbackAsker) -> None:
         self._inner, self._callbacks = inner, callbacks
 
     @asynccontextmanager
@@ -130,4 +130,4 @@ async def open_runtime(
     Veil started. Raises `SettingsError` and `StoreError`.
     """
     async with app.open_runtime(cwd, settings_file, trust, list(map(from_function, tools))) as inner:
-        yield Runtime(inner, Callbacks(on_approval, on_question))
+        yield Runtime(inner, CallbackAsker(on_approval, on_question))

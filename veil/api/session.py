@@ -8,7 +8,7 @@ from typing import Unpack
 import anyio
 from anyio.abc import ObjectReceiveStream
 
-from veil.api.answering import Callbacks, M, as_model
+from veil.api.answering import CallbackAsker, M, as_model
 from veil.api.options import Options, turn_options
 from veil.core.errors import UsageError
 from veil.core.events import Event, TurnEnded
@@ -38,7 +38,7 @@ class Stream:
 class Session:
     """Made by `Runtime.session`. Its engines stay warm until that block ends."""
 
-    def __init__(self, inner: session.Session, callbacks: Callbacks) -> None:
+    def __init__(self, inner: session.Session, callbacks: CallbackAsker) -> None:
         self._inner, self._callbacks = inner, callbacks
 
     @property

@@ -39,7 +39,7 @@ def written(verb: str, changes: Changes) -> str:
 def comparison(racers: Sequence[Racer]) -> list[str]:
     width, lines = max(len(racer.name) for racer in racers), []
     for racer in racers:
-        state = "passed" if racer.verified else racer.status
+        state: str = "passed" if racer.verified else racer.status
         if racer.error:
             state = "failed the check" if racer.error.kind == "verify" else f"{state} ({racer.error.kind})"
         facts = [

@@ -30,7 +30,7 @@ def _text(value: str | None) -> str | None:
 
 
 @dataclass(frozen=True)
-class Conversation:
+class SessionFlags:
     """Which session a turn belongs to."""
 
     agent: Annotated[str | None, typer.Option(metavar="NAME", callback=_named, help="The agent.")] = None
@@ -51,7 +51,7 @@ class Conversation:
 
 
 @dataclass(frozen=True)
-class Choices:
+class TurnFlags:
     """Who runs a turn, and within what bounds."""
 
     provider: Annotated[

@@ -145,10 +145,10 @@ def relay(
     if isinstance(outcome := outcomes[0], int):
         raise typer.Exit(outcome)
     from veil.cli.chat.start import start
-    from veil.cli.flags import Conversation
+    from veil.cli.flags import SessionFlags
 
     first = "/retry" if outcome.open_turn else None
-    raise typer.Exit(start(common, Conversation(session=outcome.session_id), outcome.options, first))
+    raise typer.Exit(start(common, SessionFlags(session=outcome.session_id), outcome.options, first))
 
 
 def _settings(common: Common, folder: Path) -> "tuple[Place, Configuration]":

@@ -81,7 +81,7 @@ class Common:
 
 
 @dataclass(frozen=True)
-class Page:
+class PageFlags:
     """The part of a list to print."""
 
     limit: Annotated[

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from veil.core.messages import Image, JsonObject, Message, Summary, Text, ToolCall
+from veil.core.messages import Image, JsonObject, Message, Summary, Text, ToolCall, ToolResult
 from veil.core.tokens import text_tokens, tokens
 
 _CLEARED_KEEPS = 300
@@ -99,9 +99,11 @@ def _calls_made(messages: Sequence[Message], room: int) -> str:
     """The latest one by one. Those that `room` tokens do not hold are counted."""
     lines: list[str] = []
     earlier, failed = Counter[str](), dict[str, bool]()
-    for part in (part for m in reversed(messages) for part in (*reversed(m.calls), *m.results)):
-        if not isinstance(part, ToolCall):
+    for part in (part for message in reversed(messages) for part in reversed(message.parts)):
+        if isinstance(part, ToolResult):
             failed[part.call_id] = part.is_error
+        elif not isinstance(part, ToolCall):
+            continue
         elif room <= 0:
             earlier[part.name] += 1
         else:

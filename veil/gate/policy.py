@@ -362,7 +362,7 @@ class Policy:
     def _worktree(self) -> tuple[Path, Path] | None:
         """The one that the agent works in, and the folder that it is a copy of."""
         own, project = worktree_of(Path(self.root)), project_of(Path(self.root))
-        return own and (own, repository_of(project) or project)
+        return None if own is None else (own, repository_of(project) or project)
 
     @cached_property
     def _protected(self) -> Protected:

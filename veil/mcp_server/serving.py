@@ -18,7 +18,7 @@ from veil.core.errors import ToolError, VeilError
 from veil.core.messages import JsonObject
 from veil.core.tasks import Task, TurnOptions
 from veil.mcp_server.jobs import Jobs
-from veil.mcp_server.tools import TOOLS, Call, Offer
+from veil.mcp_server.tools import TOOLS, AgentList, CallContext
 from veil.mcp_server.waiting import lines
 from veil.process.wire import Wire
 from veil.runtime.runtime import Runtime
@@ -55,7 +55,7 @@ async def _list_tools(context: ServerRequestContext[Any], params: object) -> typ
     return types.ListToolsResult(tools=tools)
 
 
-async def _call_tool(call: Call, name: str, arguments: JsonObject) -> types.CallToolResult:
+async def _call_tool(call: CallContext, name: str, arguments: JsonObject) -> types.CallToolResult:
     """A task that failed is a result like any other. An error means that the call itself was refused."""
     if name not in TOOLS:
         raise MCPError(
@@ -74,7 +74,7 @@ async def _call_tool(call: Call, name: str, arguments: JsonObject) -> types.Call
     )
 
 
-async def _advice(result: Task | Offer, runtime: Runtime) -> str | None:
+async def _advice(result: Task | AgentList, runtime: Runtime) -> str | None:
     """What to do next. It repeats the latest progress, which most clients do not show to their model."""
     match result:
         case Task(status="running" | "queued"):
@@ -103,7 +103,7 @@ async def serve(runtime: Runtime, flags: TurnOptions) -> None:
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        call = Call(jobs, context.session.report_progress, anyio.current_time())
+        call = CallContext(jobs, context.session.report_progress, anyio.current_time())
         return await _call_tool(call, params.name, params.arguments or {})
 
     server = Server[Any](

@@ -22,7 +22,7 @@ Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class CallContext:
     """The surroundings of one call."""
 
     jobs: Jobs
@@ -31,7 +31,7 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class AgentList:
     agents: list[ListedAgent]
     providers: list[str]
     permission_mode: PermissionMode
@@ -49,7 +49,7 @@ class Patience(Arguments):
     )
 
 
-class Turn(Patience):
+class TurnArguments(Patience):
     prompt: str = Field(description="What to do. The agent sees nothing of your conversation, so say it all.")
     provider: Name | None = Field(None, description="Run on this provider alone, with no failover.")
     permission_mode: PermissionMode | None = Field(
@@ -68,11 +68,11 @@ class Turn(Patience):
 _OPTIONS = "provider", "permission_mode", "output_schema", "max_steps", "max_usd"
 
 
-class Start(Turn):
+class Start(TurnArguments):
     agent: Name | None = Field(None, description="One from list_agents. Leave it out for the default one.")
 
 
-class Continuation(Turn):
+class Continuation(TurnArguments):
     session_id: Name
 
 
@@ -84,18 +84,18 @@ class Awaited(Patience, Named):
     pass
 
 
-class Answer(Awaited):
+class AnswerArguments(Awaited):
     answer: str = Field(min_length=1, max_length=100_000)
 
 
-async def list_agents(arguments: Arguments, call: Call) -> Offer:
+async def list_agents(arguments: Arguments, call: CallContext) -> AgentList:
     """List the agents that can take a task, each with its providers in the order of failover."""
     config = await call.jobs.runtime.configuration()
     mode = bounds.widest_mode(config, call.jobs.flags)
-    return Offer(catalog.listed(config, "task"), list(config.settings.providers), mode, str(config.cwd))
+    return AgentList(catalog.listed(config, "task"), list(config.settings.providers), mode, str(config.cwd))
 
 
-async def start_task(arguments: Start, call: Call) -> Task:
+async def start_task(arguments: Start, call: CallContext) -> Task:
     """Give a job to a Veil agent, which works on the project's files in a new session.
 
     Returns the task. If its status is `completed`, `output` is the answer. If `running`, call wait_task.
@@ -106,31 +106,31 @@ async def start_task(arguments: Start, call: Call) -> Task:
     return await _attend(job, arguments, call)
 
 
-async def continue_session(arguments: Continuation, call: Call) -> Task:
+async def continue_session(arguments: Continuation, call: CallContext) -> Task:
     """Give a further job to an earlier task's session, whose agent remembers it all. Returns a new task."""
     job = await call.jobs.start(arguments.prompt, arguments.options(), None, arguments.session_id)
     return await _attend(job, arguments, call)
 
 
-async def wait_task(arguments: Awaited, call: Call) -> Task:
+async def wait_task(arguments: Awaited, call: CallContext) -> Task:
     """Wait for a task to stop, and return it as it then is. Call again while its status is `running`."""
     task = await call.jobs.task(arguments.task_id)
     after = (await call.jobs.session(task.session_id)).last_seq
     return await waiting.wait(call.jobs, task, after, call.began + arguments.wait, call.report)
 
 
-async def answer_question(arguments: Answer, call: Call) -> Task:
+async def answer_question(arguments: AnswerArguments, call: CallContext) -> Task:
     """Answer the question in a waiting task's `pending`, so that it goes on. This cannot approve a call."""
     job = await call.jobs.resume(await call.jobs.task(arguments.task_id), arguments.answer)
     return await _attend(job, arguments, call)
 
 
-async def resume_task(arguments: Awaited, call: Call) -> Task:
+async def resume_task(arguments: Awaited, call: CallContext) -> Task:
     """Carry on a task that was interrupted, cancelled, failed or stopped by a limit. No call runs twice."""
     return await _attend(await call.jobs.resume(await call.jobs.task(arguments.task_id)), arguments, call)
 
 
-async def cancel_task(arguments: Named, call: Call) -> Task:
+async def cancel_task(arguments: Named, call: CallContext) -> Task:
     """Stop a task and the commands that it is running. What it has changed stays changed."""
     task = await call.jobs.task(arguments.task_id)
     task = await call.jobs.runtime.tasks.stop(task.task_id)
@@ -139,7 +139,7 @@ async def cancel_task(arguments: Named, call: Call) -> Task:
     return task
 
 
-async def _attend(job: Job, arguments: Patience, call: Call) -> Task:
+async def _attend(job: Job, arguments: Patience, call: CallContext) -> Task:
     try:
         return await waiting.wait(call.jobs, job.task, job.after, call.began + arguments.wait, call.report)
     except anyio.get_cancelled_exc_class():
@@ -148,8 +148,8 @@ async def _attend(job: Job, arguments: Patience, call: Call) -> Task:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
-    run: Callable[[Any, Call], Awaitable[Task | Offer]]
+class ServedTool:
+    run: Callable[[Any, CallContext], Awaitable[Task | AgentList]]
     arguments: type[BaseModel]
     result: type = Task
     read_only: bool = False
@@ -158,12 +158,12 @@ class Entry:
 TOOLS = {
     entry.run.__name__: entry
     for entry in (
-        Entry(list_agents, Arguments, Offer, read_only=True),
-        Entry(start_task, Start),
-        Entry(wait_task, Awaited, read_only=True),
-        Entry(continue_session, Continuation),
-        Entry(answer_question, Answer),
-        Entry(resume_task, Awaited),
-        Entry(cancel_task, Named),
+        ServedTool(list_agents, Arguments, AgentList, read_only=True),
+        ServedTool(start_task, Start),
+        ServedTool(wait_task, Awaited, read_only=True),
+        ServedTool(continue_session, Continuation),
+        ServedTool(answer_question, AnswerArguments),
+        ServedTool(resume_task, Awaited),
+        ServedTool(cancel_task, Named),
     )
 }

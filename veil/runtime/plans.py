@@ -16,13 +16,13 @@ _EDITS = "write_file(./**)"
 """As a grant, what `acceptEdits` allows."""
 
 
-class Plan(Arguments):
+class PlanArguments(Arguments):
     plan: str = Field(min_length=1, max_length=100_000, description="The whole plan, in Markdown.")
 
 
 def plan_tool(pool: SessionPool) -> Tool:
-    @tool(Plan, "internal")
-    async def present_plan(arguments: Plan, context: ToolContext) -> str:
+    @tool(PlanArguments, "internal")
+    async def present_plan(arguments: PlanArguments, context: ToolContext) -> str:
         """Show the user your finished plan. If they approve it, plan mode ends and you carry it out.
 
         Use it for work that changes something, not to answer a question.

@@ -13,7 +13,7 @@ from veil.core.errors import NotFound, SettingsError
 from veil.core.messages import JsonObject
 from veil.core.tasks import AgentMode
 from veil.settings.agent import Agent
-from veil.settings.definitions import Daemon, Definition, Options
+from veil.settings.definitions import AgentOptions, Daemon, Definition
 from veil.settings.files import misnamed, one_text, present, read_object, subfolders, words_of
 from veil.settings.inherited import agents as single
 from veil.settings.inherited import claude
@@ -245,12 +245,12 @@ def _unread(places: Places, name: str) -> Iterator[str]:
 
 
 def _shared(settings: Settings) -> Layer:
-    return Layer("the settings", settings.model_dump(mode="json", include=set(Options.model_fields)))
+    return Layer("the settings", settings.model_dump(mode="json", include=set(AgentOptions.model_fields)))
 
 
 def _parts(definition: JsonObject, mode: AgentMode) -> list[JsonObject]:
     """The options for all modes and those for this one, with `permissions.mode` as `permission_mode`."""
-    common = {key: value for key, value in definition.items() if key in Options.model_fields}
+    common = {key: value for key, value in definition.items() if key in AgentOptions.model_fields}
     parts = [common, dict(definition.get(mode, {}))]
     for part in parts:
         if "mode" in part.get("permissions", {}):
@@ -264,7 +264,7 @@ def _read_definition(path: Path, warn: Warn) -> Layer:
     layer = read_layer(path)
     while unknown := _unknown_keys(layer.data):
         for location, text in unknown:
-            misplaced = location[-1] in Daemon.model_fields.keys() - Options.model_fields.keys()
+            misplaced = location[-1] in Daemon.model_fields.keys() - AgentOptions.model_fields.keys()
             problem = 'belongs under "daemon".' if misplaced else text
             warn(f"{path}: {spell(location)}: {problem} It is ignored.")
             parent: Any = layer.data

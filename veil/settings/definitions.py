@@ -31,7 +31,7 @@ def _zone(name: str) -> str:
     return name
 
 
-class Options(Section):
+class AgentOptions(Section):
     """What an agent sets, for all modes or for one."""
 
     prompt: str = Field(default="", description="Instructions that follow those of AGENT.md.")
@@ -58,7 +58,7 @@ class Options(Section):
     compaction: Compaction = Compaction()
 
 
-class Daemon(Options):
+class Daemon(AgentOptions):
     """What an agent sets for its scheduled tasks."""
 
     schedule: Annotated[str, AfterValidator(_cron)] | None = Field(
@@ -76,11 +76,11 @@ class Daemon(Options):
         return self
 
 
-class Definition(Options):
+class Definition(AgentOptions):
     """An agent's options, and its overrides for each mode."""
 
     description: str = Field(default="", description="What it is for. Other agents choose it by this.")
-    chat: Options = Options()
-    task: Options = Options()
-    subagent: Options = Options()
+    chat: AgentOptions = AgentOptions()
+    task: AgentOptions = AgentOptions()
+    subagent: AgentOptions = AgentOptions()
     daemon: Daemon = Daemon()

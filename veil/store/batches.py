@@ -206,8 +206,9 @@ def _build(connection: Connection, row: Row[*tuple[Any, ...]], alive: Collection
         counts["running"] -= orphans
         counts["interrupted"] = counts.get("interrupted", 0) + orphans
     drawn = usage.drawn(connection, [row.batch_id])[row.batch_id]
+    unfinished = any(count for status, count in counts.items() if status in _UNFINISHED)
     abandoned = orphans > 0 and not counts["running"]
-    paused = any(map(counts.get, _UNFINISHED)) and (row.pause_reason is not None or abandoned)
+    paused = unfinished and (row.pause_reason is not None or abandoned)
     return Batch(
         batch_id=row.batch_id,
         title=row.title,

@@ -79,7 +79,8 @@ def started_from(connection: Connection, session_id: str, limit: int) -> list[st
 def queued_in(connection: Connection, session_id: str) -> str | None:
     """A session learns of a task only when that starts."""
     query = select(tasks.c.task_id).filter_by(session_id=session_id).where(tasks.c.status + "" == "queued")
-    return connection.scalar(query.order_by(tasks.c.created_at).limit(1))
+    task_id: str | None = connection.scalar(query.order_by(tasks.c.created_at).limit(1))
+    return task_id
 
 
 def request(connection: Connection, task_id: str) -> tuple[TaskRequest, bool]:

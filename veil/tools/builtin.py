@@ -21,11 +21,11 @@ class Asking(Arguments):
     options: list[Annotated[str, Field(max_length=1000)]] = Field([], max_length=20)
 
 
-class Pause(Arguments):
+class SleepArguments(Arguments):
     seconds: float = Field(ge=0, le=3600)
 
 
-class Entry(Arguments):
+class LogArguments(Arguments):
     message: str = Field(min_length=1, max_length=10_000)
     level: Literal["debug", "info", "warning", "error"] = "info"
 
@@ -39,15 +39,15 @@ async def ask_user(arguments: Asking, context: ToolContext) -> str:
     return answer if answer.strip() else "The user gave no answer."
 
 
-@tool(Pause, "internal")
-async def sleep(arguments: Pause, context: ToolContext) -> str:
+@tool(SleepArguments, "internal")
+async def sleep(arguments: SleepArguments, context: ToolContext) -> str:
     """Wait before you check on something again. To wait for a background command, use process."""
     await anyio.sleep(arguments.seconds)
     return f"Waited {arguments.seconds:g} seconds."
 
 
-@tool(Entry, "internal")
-async def log_write(arguments: Entry, context: ToolContext) -> str:
+@tool(LogArguments, "internal")
+async def log_write(arguments: LogArguments, context: ToolContext) -> str:
     """Add an entry to your log, for people who follow an unattended run."""
     path = context.home / "logs" / f"{context.agent}.jsonl"
     now = datetime.now(UTC).isoformat(timespec="seconds")

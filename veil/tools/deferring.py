@@ -18,7 +18,7 @@ OFFERED = 40
 HITS = 15
 
 
-class Query(Arguments):
+class ToolQuery(Arguments):
     query: str = Field(max_length=1000, description="A few keywords.")
 
 
@@ -33,8 +33,8 @@ def active(messages: Sequence[Message]) -> set[str]:
 
 
 def finders(catalogue: Callable[[], Mapping[str, Tool]]) -> tuple[Tool, ...]:
-    @tool(Query, "internal", parallel=True)
-    async def tool_search(arguments: Query, context: ToolContext) -> str:
+    @tool(ToolQuery, "internal", parallel=True)
+    async def tool_search(arguments: ToolQuery, context: ToolContext) -> str:
         """You have many more tools than are listed, from the user's own code and services. Search them."""
         tools = catalogue()
         found = _ranked(arguments.query, tools)

@@ -26,7 +26,7 @@ _NOT_PUBLIC = (
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class WebPage:
     url: str
     status: int
     media_type: str
@@ -48,7 +48,7 @@ def is_public(address: str) -> bool:
     return ip.is_global and not ip.is_multicast and not any(ip in network for network in _NOT_PUBLIC)
 
 
-async def fetch(address: str, *, allow_private: bool) -> Page:
+async def fetch(address: str, *, allow_private: bool) -> WebPage:
     """GET it. A redirect to another host or port is returned, not followed, since no rule has seen it."""
     with _explained():
         url = httpx2.URL(address)
@@ -85,7 +85,7 @@ async def _resolve(url: httpx2.URL, allow_private: bool) -> list[str]:
     return addresses
 
 
-async def _get(url: httpx2.URL, allow_private: bool) -> Page:
+async def _get(url: httpx2.URL, allow_private: bool) -> WebPage:
     proxy = proxy_for(str(url))
     if proxy and allow_private:
         return await _get_from(url, url.host, proxy)
@@ -105,7 +105,7 @@ async def _get(url: httpx2.URL, allow_private: bool) -> Page:
     return await _get_from(url, addresses[-1])
 
 
-async def _get_from(url: httpx2.URL, address: str, proxy: str | None = None) -> Page:
+async def _get_from(url: httpx2.URL, address: str, proxy: str | None = None) -> WebPage:
     """Connects to the address itself. Looking the name up again could give another answer."""
     # With a transport of its own, the client reads no proxy from the environment. Making one is slow.
     transport = await anyio.to_thread.run_sync(lambda: httpx2.AsyncHTTPTransport(proxy=proxy))
@@ -124,7 +124,7 @@ async def _get_from(url: httpx2.URL, address: str, proxy: str | None = None) -> 
             body += chunk
             if len(body) > BODY_BYTES:
                 break
-        return Page(
+        return WebPage(
             url=str(url),
             status=response.status_code,
             media_type=response.headers.get("content-type", "").partition(";")[0].strip().lower(),

@@ -23,23 +23,23 @@ Scope = Literal["shared", "agent"]
 _SCOPES: tuple[Scope, ...] = ("shared", "agent")
 
 
-class Note(Arguments):
+class MemoryNote(Arguments):
     scope: Scope = Field(description="shared: for all agents of this project. agent: only for you.")
     content: str = Field(max_length=10_000)
     replace: str | None = Field(None, description="Outdated text in the memory, to put content in place of.")
 
 
-class Reading(Arguments):
+class MemoryRange(Arguments):
     scope: Scope | None = None
     offset: int = Field(0, ge=0, description="How many characters to skip.")
 
 
-class Query(Arguments):
+class MemoryQuery(Arguments):
     query: str = Field(min_length=1, max_length=1000)
 
 
-@tool(Note, "internal")
-async def memory_write(arguments: Note, context: ToolContext) -> str:
+@tool(MemoryNote, "internal")
+async def memory_write(arguments: MemoryNote, context: ToolContext) -> str:
     """Add a short Markdown note to the memory that later sessions start with. Never store a secret."""
     if not (arguments.content.strip() or arguments.replace):
         raise ToolError("content is empty.")
@@ -55,7 +55,7 @@ async def memory_write(arguments: Note, context: ToolContext) -> str:
     return f"Saved to the {arguments.scope} memory."
 
 
-def _with_note(text: str, note: Note) -> str:
+def _with_note(text: str, note: MemoryNote) -> str:
     if note.replace:
         try:
             return substitute(text, note.replace, note.content, everywhere=False)[0]
@@ -68,8 +68,8 @@ def _with_note(text: str, note: Note) -> str:
     return text + gap + line_end.join([*note.content.strip().splitlines(), ""])
 
 
-@tool(Reading, "internal", parallel=True)
-async def memory_read(arguments: Reading, context: ToolContext) -> str:
+@tool(MemoryRange, "internal", parallel=True)
+async def memory_read(arguments: MemoryRange, context: ToolContext) -> str:
     """Read the memory as it is now: one scope, or both."""
     scopes = (arguments.scope,) if arguments.scope else _SCOPES
     text = "\n\n".join(f"[{scope}]\n{_shown(scope, context).strip() or '(empty)'}" for scope in scopes)
@@ -77,8 +77,8 @@ async def memory_read(arguments: Reading, context: ToolContext) -> str:
     return text[arguments.offset : end] + (f"\n[Continue with offset={end}.]" if len(text) > end else "")
 
 
-@tool(Query, "internal", parallel=True)
-async def memory_search(arguments: Query, context: ToolContext) -> str:
+@tool(MemoryQuery, "internal", parallel=True)
+async def memory_search(arguments: MemoryQuery, context: ToolContext) -> str:
     """Find the lines of the memory that have the most of these words."""
     words = set(arguments.query.casefold().split())
     hits = [

@@ -8,7 +8,7 @@ from veil.tools.agents import MAX_TEXT, Assignment, outcome, report
 from veil.tools.function import Arguments, tool
 
 
-class Job(Assignment):
+class TaskAssignment(Assignment):
     worktree: bool | None = None
 
 
@@ -27,16 +27,16 @@ class Several(Arguments):
 
 
 def task_tools(team: Team) -> tuple[Tool, ...]:
-    @tool(Job, "internal", resumable=True)
-    async def task_create(arguments: Job, context: ToolContext) -> str:
+    @tool(TaskAssignment, "internal", resumable=True)
+    async def task_create(arguments: TaskAssignment, context: ToolContext) -> str:
         """Start an agent in the background, for work that goes on beside yours or after your turn.
 
         `worktree` gives it a git branch of its own. Get its result with task_status.
         """
         return report(await team.create(context, arguments.agent, arguments.prompt, bool(arguments.worktree)))
 
-    @tool(Job, "internal", parallel=True, resumable=True)
-    async def task_spawn(arguments: Job, context: ToolContext) -> Output:
+    @tool(TaskAssignment, "internal", parallel=True, resumable=True)
+    async def task_spawn(arguments: TaskAssignment, context: ToolContext) -> Output:
         """Like task_create, but wait for its result or its question to you."""
         return outcome(await team.spawn(context, arguments.agent, arguments.prompt, bool(arguments.worktree)))
 

@@ -17,7 +17,7 @@ from veil.settings.sections import Web
 from veil.tools.function import Arguments, tool
 
 if TYPE_CHECKING:
-    from veil.tools.fetching import Page
+    from veil.tools.fetching import WebPage
 
 PAGE_CHARACTERS = 30_000
 RESULTS = 8
@@ -99,7 +99,7 @@ async def _download(url: str, settings: Web) -> Output:
     return Output(text + cut or "[No text here. The page may need JavaScript.]")
 
 
-def _text(page: "Page") -> str:
+def _text(page: "WebPage") -> str:
     if page.media_type in ("text/html", "application/xhtml+xml"):
         return _markdown(page)
     try:
@@ -111,7 +111,7 @@ def _text(page: "Page") -> str:
     return text.removeprefix("\ufeff")
 
 
-def _markdown(page: "Page") -> str:
+def _markdown(page: "WebPage") -> str:
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 

@@ -16,7 +16,7 @@ from veil.settings.places import expand_user
 from veil_engines.child import environment
 from veil_engines.cli import artifact, prompt
 from veil_engines.cli.preset import Callbacks, Launch, blame
-from veil_engines.cli.prompt import Plan
+from veil_engines.cli.prompt import Delivery
 
 MAX_ARGUMENT = (128 << 10) - 1
 """Bytes. Linux takes no longer one."""
@@ -55,7 +55,7 @@ async def find_program(settings: CliProvider, site: Site, callbacks: Callbacks) 
     return program
 
 
-def fill(launch: Launch, plan: Plan) -> None:
+def fill(launch: Launch, plan: Delivery) -> None:
     """Set the arguments and the prompt that the declared fields call for."""
     settings, brief = launch.settings, launch.brief
     declared = settings.resume_args if plan.resumed and settings.resume_args else settings.args
@@ -83,7 +83,7 @@ def _suffix(media_type: str) -> str:
     return mimetypes.guess_extension(media_type) or "." + media_type.rpartition("/")[2]
 
 
-def _instruct(launch: Launch, plan: Plan) -> str:
+def _instruct(launch: Launch, plan: Delivery) -> str:
     """Pass the system prompt by a flag, or return it for the preamble."""
     settings, text = launch.settings, launch.brief.system_prompt
     if not text or settings.system_prompt_when == "never":

@@ -19,7 +19,7 @@ _GO_ON = "Carry on from where the conversation stops, and finish the user's requ
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class Delivery:
     session_id: str | None
     resumed: bool
     messages: Sequence[Message]
@@ -29,7 +29,7 @@ class Plan:
     instructions_changed: bool = False
 
 
-def plan(settings: CliProvider, turn: Turn) -> Plan:
+def plan(settings: CliProvider, turn: Turn) -> Delivery:
     """A session is resumed only if it holds exactly the start of the history. Veil cannot roll one back."""
     history, binding = turn.history(), turn.binding
     instructions = hashlib.sha256(turn.brief.system_prompt.encode(errors="replace")).hexdigest()
@@ -37,15 +37,15 @@ def plan(settings: CliProvider, turn: Turn) -> Plan:
     start = [history[0].seq, history[0].automatic]
     state = {"command": settings.command, "start": start, "instructions": instructions}
     if settings.sessions == "none":
-        return Plan(None, False, history, state)
+        return Delivery(None, False, history, state)
     if (
         binding
         and binding.clean
         and all(binding.state.get(key) == state[key] for key in ("command", "start"))
     ):
         changed = binding.state.get("instructions") != instructions
-        return Plan(binding.external_id, True, turn.unseen(), state, changed)
-    return Plan(str(uuid.uuid4()) if settings.sessions == "always" else None, False, history, state)
+        return Delivery(binding.external_id, True, turn.unseen(), state, changed)
+    return Delivery(str(uuid.uuid4()) if settings.sessions == "always" else None, False, history, state)
 
 
 def compose(messages: Sequence[Message], preamble: str) -> str:

@@ -23,7 +23,7 @@ from veil_engines.child import Watchdog, lines
 from veil_engines.cli import bundle
 from veil_engines.cli.launch import command_line, fill
 from veil_engines.cli.preset import Callbacks, Launch, blame
-from veil_engines.cli.prompt import Plan
+from veil_engines.cli.prompt import Delivery
 from veil_engines.cli.reader import Reader
 
 _SETTLE = 0.02
@@ -53,7 +53,9 @@ class _Heard(ByteReceiveStream):
 
 
 class Run:
-    def __init__(self, turn: Turn, launch: Launch, plan: Plan, callbacks: Callbacks, metered: bool) -> None:
+    def __init__(
+        self, turn: Turn, launch: Launch, plan: Delivery, callbacks: Callbacks, metered: bool
+    ) -> None:
         self._turn, self._launch, self._plan, self._callbacks = turn, launch, plan, callbacks
         self._settings = settings = launch.settings
         self._metered = metered

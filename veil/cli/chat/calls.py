@@ -22,14 +22,14 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @dataclass
-class Entry:
+class ShownCall:
     call: ToolCall
     result: ToolResult | None = None
     agent: str = ""
     """The sub-agent that made it."""
     output: str = ""
     """The end of what it has printed, while it runs."""
-    beneath: list["Entry"] = field(default_factory=list)
+    beneath: list["ShownCall"] = field(default_factory=list)
     """The calls of the agents that it waits for."""
     reviewed: bool = False
     """Its diff was shown when the user approved it."""
@@ -58,19 +58,19 @@ class Calls:
     """Those of one session."""
 
     def __init__(self, cwd: str = "", messages: Sequence[Message] = ()) -> None:
-        self.entries = deque[Entry](maxlen=KEPT)
+        self.entries = deque[ShownCall](maxlen=KEPT)
         """The oldest first, with those that still run."""
         self._cwd = cwd
-        self._running: dict[str, Entry] = {}
+        self._running: dict[str, ShownCall] = {}
         self._reviewed: set[str] = set()
         """The paths of approved edits that have not ended."""
         made: dict[str, ToolCall] = {}
         for message in messages:
             made.update((call.id, call) for call in message.calls)
-            self.entries += (Entry(made.pop(r.call_id), r) for r in message.results if r.call_id in made)
+            self.entries += (ShownCall(made.pop(r.call_id), r) for r in message.results if r.call_id in made)
 
-    def start(self, call: ToolCall) -> Entry:
-        self._running[call.id] = entry = Entry(call)
+    def start(self, call: ToolCall) -> ShownCall:
+        self._running[call.id] = entry = ShownCall(call)
         self.entries.append(entry)
         return entry
 
@@ -84,12 +84,12 @@ class Calls:
         key = event.agent, event.call.id
         same = (e for e in reversed(parent.beneath) if e.result is None and (e.agent, e.call.id) == key)
         if (entry := next(same, None)) is None:
-            parent.beneath.append(entry := Entry(event.call, agent=event.agent))
+            parent.beneath.append(entry := ShownCall(event.call, agent=event.agent))
             self.entries.append(entry)
         if event.result is not None:
             self._end(entry, event.call, event.result)
 
-    def finish(self, call: ToolCall, result: ToolResult) -> Entry:
+    def finish(self, call: ToolCall, result: ToolResult) -> ShownCall:
         if call.id not in self._running:  # it was denied
             self.start(call)
         self._end(entry := self._running.pop(call.id), call, result)
@@ -102,7 +102,7 @@ class Calls:
         self._running.clear()
         self._reviewed.clear()
 
-    def label(self, entry: Entry) -> str:
+    def label(self, entry: ShownCall) -> str:
         outcome = result_line(entry.call, entry.result, 60) if entry.result else "running"
         return f"{entry.agent and entry.agent + ': '}{call_line(entry.call, self._cwd, 60)} · {outcome}"
 
@@ -116,7 +116,7 @@ class Calls:
             rows += [Text("  ") + self._line(inner, width - 2) for inner in entry.beneath[-_LAST_CALLS:]]
         return rows
 
-    def summary(self, entry: Entry, width: int) -> list[Text]:
+    def summary(self, entry: ShownCall, width: int) -> list[Text]:
         """A line, an edit's diff, and of an agent's calls the last, those that failed and the edits."""
         rows, left_out = [self._line(entry, width)], 0
         if entry.result and entry.result.diff and not entry.reviewed:
@@ -138,7 +138,7 @@ class Calls:
             row.truncate(width, overflow="ellipsis")
         return rows
 
-    def whole(self, entry: Entry, width: int) -> list[Text]:
+    def whole(self, entry: ShownCall, width: int) -> list[Text]:
         """Its output is not wrapped here, so that it copies as it is."""
         result, rows = entry.result, [self._line(entry, width)]
         if result is not None and result.diff:
@@ -150,13 +150,13 @@ class Calls:
             styled(line) for line in (result.text if result else entry.output).rstrip().split("\n")
         ]
 
-    def _end(self, entry: Entry, call: ToolCall, result: ToolResult) -> None:
+    def _end(self, entry: ShownCall, call: ToolCall, result: ToolResult) -> None:
         path = str(call.arguments.get("path"))
         entry.result, entry.output, entry.reviewed = result, "", bool(result.diff) and path in self._reviewed
         if result.diff or result.is_error:
             self._reviewed.discard(path)
 
-    def _line(self, entry: Entry, width: int) -> Text:
+    def _line(self, entry: ShownCall, width: int) -> Text:
         call, result = entry.call, entry.result
         agent = styled(entry.agent and f"{entry.agent}: ", "dim")
         if result is None:

@@ -40,7 +40,7 @@ Completer = Callable[[Chat, list[str]], Mapping[str, str]]
 
 
 @dataclass(frozen=True)
-class Command:
+class ChatCommand:
     action: Action
     summary: str
     argument: str = ""
@@ -97,7 +97,7 @@ def following(chat: Chat, words: list[str]) -> Mapping[str, str]:
     return command.choices(chat, words[1:]) if command and command.choices else {}
 
 
-def _command(chat: Chat, name: str, argument: str) -> Command:
+def _command(chat: Chat, name: str, argument: str) -> ChatCommand:
     if name not in COMMANDS:
         names = following(chat, [])
         near = next((known for known in names if known.startswith(name)), None) or nearest(name, names)
@@ -357,35 +357,39 @@ _efforts = _first(lambda _: dict.fromkeys(("low", "medium", "high"), "") | _AUTO
 _agents = _first(lambda chat: dict.fromkeys(chat.session.config.agent_names(), ""))
 
 COMMANDS = {
-    "/help": Command(_help, "List the commands and keys", anytime=True),
-    "/provider": Command(_provider, "List the providers, or put one first", "[NAME [only]]", _providers),
-    "/model": Command(_model, "Choose the first provider's model", "[NAME]", _first(_models)),
-    "/effort": Command(_effort, "Choose how hard the model thinks", "[LEVEL]", _efforts),
-    "/mode": Command(
+    "/help": ChatCommand(_help, "List the commands and keys", anytime=True),
+    "/provider": ChatCommand(_provider, "List the providers, or put one first", "[NAME [only]]", _providers),
+    "/model": ChatCommand(_model, "Choose the first provider's model", "[NAME]", _first(_models)),
+    "/effort": ChatCommand(_effort, "Choose how hard the model thinks", "[LEVEL]", _efforts),
+    "/mode": ChatCommand(
         _mode, "Choose what needs approval", "[MODE]", _first(lambda _: MODES | _AUTO), anytime=True
     ),
-    "/btw": Command(_btw, "Ask a side question that leaves no trace", "QUESTION", anytime=True),
-    "/retry": Command(_retry, "Carry on a turn that failed or was stopped"),
-    "/wait": Command(_wait, "Carry it on once a spent provider has reset"),
-    "/diff": Command(changes.diff, "Show the last changes to files, or all", "[all]", _all, anytime=True),
-    "/undo": Command(changes.undo, "Take back the last changes to files", "[--force]"),
-    "/redo": Command(changes.redo, "Take back the last undo", "[--force]"),
-    "/rewind": Command(changes.rewind, "Take back N turns' conversation, files or both", "[N] [WHAT]", _ways),
-    "/review": Command(changes.review, "Have another provider review the changes", "[PROVIDER]", _reviewers),
-    "/fork": Command(_fork, "Go on in a copy, less your last N turns", "[N]", _turns),
-    "/new": Command(_new, "Start a new session", "[AGENT]", _agents),
-    "/resume": Command(_resume, "Choose one of this folder's sessions", "[ID]", _sessions),
-    "/rename": Command(_rename, "Give the session a title", "TITLE"),
-    "/compact": Command(_compact, "Summarise the conversation to free context"),
-    "/usage": Command(_usage, "Show context, tokens and cost", anytime=True),
-    "/context": Command(reports.context, "Show what fills the context", anytime=True),
-    "/status": Command(reports.status, "Show the session's set-up", anytime=True),
-    "/ps": Command(
+    "/btw": ChatCommand(_btw, "Ask a side question that leaves no trace", "QUESTION", anytime=True),
+    "/retry": ChatCommand(_retry, "Carry on a turn that failed or was stopped"),
+    "/wait": ChatCommand(_wait, "Carry it on once a spent provider has reset"),
+    "/diff": ChatCommand(changes.diff, "Show the last changes to files, or all", "[all]", _all, anytime=True),
+    "/undo": ChatCommand(changes.undo, "Take back the last changes to files", "[--force]"),
+    "/redo": ChatCommand(changes.redo, "Take back the last undo", "[--force]"),
+    "/rewind": ChatCommand(
+        changes.rewind, "Take back N turns' conversation, files or both", "[N] [WHAT]", _ways
+    ),
+    "/review": ChatCommand(
+        changes.review, "Have another provider review the changes", "[PROVIDER]", _reviewers
+    ),
+    "/fork": ChatCommand(_fork, "Go on in a copy, less your last N turns", "[N]", _turns),
+    "/new": ChatCommand(_new, "Start a new session", "[AGENT]", _agents),
+    "/resume": ChatCommand(_resume, "Choose one of this folder's sessions", "[ID]", _sessions),
+    "/rename": ChatCommand(_rename, "Give the session a title", "TITLE"),
+    "/compact": ChatCommand(_compact, "Summarise the conversation to free context"),
+    "/usage": ChatCommand(_usage, "Show context, tokens and cost", anytime=True),
+    "/context": ChatCommand(reports.context, "Show what fills the context", anytime=True),
+    "/status": ChatCommand(reports.status, "Show the session's set-up", anytime=True),
+    "/ps": ChatCommand(
         reports.processes, "List, read or stop background processes", "[[stop] N]", _running, anytime=True
     ),
-    "/sandbox": Command(reports.sandbox, "Run commands unasked, in a sandbox", "[on|off]", _switch),
-    "/todos": Command(_todos, "Show the agent's todo list", anytime=True),
-    "/mcp": Command(_mcp, "List or switch the MCP servers", "[on|off|reconnect NAME]", _servers),
-    "/exit": Command(_exit, "Leave", anytime=True),
+    "/sandbox": ChatCommand(reports.sandbox, "Run commands unasked, in a sandbox", "[on|off]", _switch),
+    "/todos": ChatCommand(_todos, "Show the agent's todo list", anytime=True),
+    "/mcp": ChatCommand(_mcp, "List or switch the MCP servers", "[on|off|reconnect NAME]", _servers),
+    "/exit": ChatCommand(_exit, "Leave", anytime=True),
 }
 _ALIASES = {"/": "/help", "/?": "/help", "/quit": "/exit", "/clear": "/new", "/continue": "/retry"}

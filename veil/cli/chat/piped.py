@@ -9,7 +9,7 @@ import anyio
 
 from veil.cli.chat import commands
 from veil.cli.chat.chat import Chat
-from veil.cli.flags import Conversation
+from veil.cli.flags import SessionFlags
 from veil.cli.output import Style, err, out
 from veil.cli.progress import Progress
 from veil.cli.running import EXIT_STATUS
@@ -69,7 +69,7 @@ class Plain:
 
 
 async def converse(
-    runtime: Runtime, conversation: Conversation, options: TurnOptions, lines: Iterator[str]
+    runtime: Runtime, conversation: SessionFlags, options: TurnOptions, lines: Iterator[str]
 ) -> int:
     """The exit status of the first turn that stayed unfinished, or else of the first line that failed.
 

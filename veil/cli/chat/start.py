@@ -3,7 +3,7 @@
 import sys
 from itertools import chain
 
-from veil.cli.flags import Conversation
+from veil.cli.flags import SessionFlags
 from veil.cli.inputs import read_prompt
 from veil.cli.options import Common
 from veil.cli.output import is_terminal
@@ -11,7 +11,7 @@ from veil.cli.running import importing, run
 from veil.core.tasks import TurnOptions
 
 
-def start(common: Common, conversation: Conversation, options: TurnOptions, prompt: str | None) -> int:
+def start(common: Common, conversation: SessionFlags, options: TurnOptions, prompt: str | None) -> int:
     """The exit status. `prompt` is the first line."""
     first = None if prompt in (None, "-") else read_prompt(prompt)
     if is_terminal(sys.stdin) and is_terminal(sys.stdout):

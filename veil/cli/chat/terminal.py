@@ -15,7 +15,7 @@ from veil.cli.chat.completion import Completions, is_shell
 from veil.cli.chat.editor import Editor
 from veil.cli.chat.history import PrivateHistory
 from veil.cli.chat.screen import Screen
-from veil.cli.flags import Conversation
+from veil.cli.flags import SessionFlags
 from veil.cli.options import Common
 from veil.cli.output import paint
 from veil.cli.running import EXIT_STATUS, importing, stop_signals, working_folder
@@ -42,7 +42,7 @@ class Terminal:
         self._screen.live = lambda: ["", *(f"  next: {one_line(line)}" for line in self._waiting)]
 
     async def run(
-        self, common: Common, conversation: Conversation, options: TurnOptions, prompt: str | None = None
+        self, common: Common, conversation: SessionFlags, options: TurnOptions, prompt: str | None = None
     ) -> int:
         """The exit status. Raises `VeilError` if the chat cannot begin."""
         self._screen.print(f"{paint('Veil', 'bold', sys.stdout)} in {one_line(str(working_folder()), 200)}")
@@ -56,7 +56,7 @@ class Terminal:
                 group.cancel_scope.cancel()
         return self._status
 
-    async def _converse(self, common: Common, conversation: Conversation, options: TurnOptions) -> None:
+    async def _converse(self, common: Common, conversation: SessionFlags, options: TurnOptions) -> None:
         await self._screen.shown.wait()
         await anyio.to_thread.run_sync(_import_the_rest)
         from veil.app import open_runtime

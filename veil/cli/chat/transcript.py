@@ -7,7 +7,7 @@ from rich.text import Text
 
 from veil.cli import describe
 from veil.cli.chat.ansi import ansi, styled, wrap
-from veil.cli.chat.calls import Calls, Entry, diff_rows
+from veil.cli.chat.calls import Calls, ShownCall, diff_rows
 from veil.cli.chat.markdown import MarkdownStream, render
 from veil.cli.chat.screen import Screen
 from veil.cli.output import Style
@@ -111,7 +111,7 @@ class Transcript:
         self._session, self._todos = session, todos.current(session.messages)
         self.calls = Calls(self.cwd, session.messages)
 
-    def expand(self, entry: Entry) -> None:
+    def expand(self, entry: ShownCall) -> None:
         self.show(self.calls.whole(entry, self.width), "output", apart=True)
 
     def echo(self, text: str) -> None:

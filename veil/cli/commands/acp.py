@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from veil.cli.flags import Choices
+from veil.cli.flags import TurnFlags
 from veil.cli.options import Common, grouped, new_app
 from veil.cli.running import importing, run
 
@@ -16,7 +16,7 @@ app = new_app()
 def acp(
     *,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="The agent of new sessions.")] = None,
-    choices: Choices,
+    choices: TurnFlags,
     common: Common,
 ) -> None:
     """Be an editor's agent, by the Agent Client Protocol on stdin and stdout. The editor starts this.

@@ -8,7 +8,7 @@ import typer
 from veil.cli import describe
 from veil.cli.batch.display import explain_pause, summary
 from veil.cli.batch.results import exit_status, report, results_to
-from veil.cli.options import Common, Json, Page, grouped, new_app
+from veil.cli.options import Common, Json, PageFlags, grouped, new_app
 from veil.cli.output import err, out, out_json, out_table
 from veil.cli.running import run
 from veil.core.batches import Batch
@@ -26,17 +26,17 @@ BatchId = Annotated[str, typer.Argument(metavar="ID", help="A batch's id, or fou
 @grouped
 def _batches(*, context: typer.Context, json: Json = False, common: Common) -> None:
     if context.invoked_subcommand is None:
-        _list(common, Page(), json)
+        _list(common, PageFlags(), json)
 
 
 @app.command("list")
 @grouped
-def list_batches(*, page: Page, json: Json = False, common: Common) -> None:
+def list_batches(*, page: PageFlags, json: Json = False, common: Common) -> None:
     """List the batches, newest first."""
     _list(common, page, json)
 
 
-def _list(common: Common, page: Page, json: bool) -> None:
+def _list(common: Common, page: PageFlags, json: bool) -> None:
     batches = run(common, lambda runtime: runtime.batches.list(page.limit, page.offset))
     if json:
         out_json(batches)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from veil.cli.flags import Choices, Conversation
+from veil.cli.flags import SessionFlags, TurnFlags
 from veil.cli.options import Common, grouped, new_app
 from veil.cli.running import importing
 
@@ -16,8 +16,8 @@ app = new_app()
 def chat(
     *,
     prompt: Annotated[str | None, typer.Argument(help="The first message.")] = None,
-    conversation: Conversation,
-    choices: Choices,
+    conversation: SessionFlags,
+    choices: TurnFlags,
     common: Common,
 ) -> None:
     """Talk with an agent. /help lists what else you can type."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from veil.cli import native
-from veil.cli.flags import Choices, Conversation, Judging
+from veil.cli.flags import Judging, SessionFlags, TurnFlags
 from veil.cli.foreground import Format, Watcher, run_task
 from veil.cli.inputs import read_schema
 from veil.cli.options import Common, grouped, new_app
@@ -23,7 +23,7 @@ app = new_app()
 @app.command("continue")
 @grouped
 def carry_on(
-    *, conversation: Conversation, choices: Choices, judging: Judging, format: Format, common: Common
+    *, conversation: SessionFlags, choices: TurnFlags, judging: Judging, format: Format, common: Common
 ) -> None:
     """Finish the open turn of this folder's latest session, from Veil, Claude Code or Codex.
 
@@ -37,7 +37,7 @@ def carry_on(
     run_task(common, format, lambda runtime, watcher: _unattended(runtime, watcher, conversation, options))
 
 
-async def _find(records: "Records", conversation: Conversation) -> tuple[str, bool]:
+async def _find(records: "Records", conversation: SessionFlags) -> tuple[str, bool]:
     """The session, and whether it was last in a CLI's own UI. A limit that it hit there is noted."""
     from veil_engines.uis import CLIS
 
@@ -54,7 +54,7 @@ async def _find(records: "Records", conversation: Conversation) -> tuple[str, bo
 
 
 async def _unattended(
-    runtime: "Runtime", watcher: Watcher, conversation: Conversation, options: TurnOptions
+    runtime: "Runtime", watcher: Watcher, conversation: SessionFlags, options: TurnOptions
 ) -> Task:
     from veil.relay.records import Records
 
@@ -68,7 +68,7 @@ async def _unattended(
         return await session.resume(task.task_id, options, listener=watcher).result()
 
 
-async def _attended(relay: "Relay", conversation: Conversation, options: TurnOptions) -> "int | ToChat":
+async def _attended(relay: "Relay", conversation: SessionFlags, options: TurnOptions) -> "int | ToChat":
     from veil.relay.relay import Leg, ToChat
     from veil.runtime.stored.linked import is_open
 

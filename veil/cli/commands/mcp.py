@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from veil.cli.flags import Choices
+from veil.cli.flags import TurnFlags
 from veil.cli.options import Common, Json, grouped, new_app
 from veil.cli.output import err, out, out_json, out_table
 from veil.cli.running import importing, run
@@ -29,7 +29,7 @@ AgentName = Annotated[
 
 @app.callback()
 @grouped
-def mcp(*, context: typer.Context, choices: Choices, common: Common) -> None:
+def mcp(*, context: typer.Context, choices: TurnFlags, common: Common) -> None:
     """Offer this folder's agents to another agent, as MCP tools on stdin and stdout. Its client starts this.
 
     The flags hold for every task. The caller can narrow the mode and the limits, but never widen them.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veil.cli import changes, describe, native, transfer
-from veil.cli.options import Common, Json, Page, grouped, new_app
+from veil.cli.options import Common, Json, PageFlags, grouped, new_app
 from veil.cli.output import out, out_json, out_table
 from veil.cli.running import run, working_folder
 from veil.cli.transcript import print_transcript
@@ -30,7 +30,7 @@ _EVERY = 10**9
 @grouped
 def _sessions(*, context: typer.Context, json: Json = False, common: Common) -> None:
     if context.invoked_subcommand is None:
-        _list(common, Page(), False, json)
+        _list(common, PageFlags(), False, json)
 
 
 @app.command("list")
@@ -38,7 +38,7 @@ def _sessions(*, context: typer.Context, json: Json = False, common: Common) -> 
 def list_sessions(
     *,
     here: Annotated[bool, typer.Option("--here", help="Only those of this folder.")] = False,
-    page: Page,
+    page: PageFlags,
     json: Json = False,
     common: Common,
 ) -> None:
@@ -46,7 +46,7 @@ def list_sessions(
     _list(common, page, here, json)
 
 
-def _list(common: Common, page: Page, here: bool, json: bool) -> None:
+def _list(common: Common, page: PageFlags, here: bool, json: bool) -> None:
     cwd = str(working_folder().resolve()) if here else None
     sessions = run(common, lambda runtime: runtime.sessions.list(page.limit, page.offset, cwd))
     if json:
@@ -104,7 +104,7 @@ def show(
 def search(
     *,
     words: Annotated[list[str], typer.Argument(metavar="TEXT", help="Words that one message must have.")],
-    page: Page,
+    page: PageFlags,
     json: Json = False,
     common: Common,
 ) -> None:

@@ -8,7 +8,7 @@ import typer
 from veil.cli.background import Background, queue_task
 from veil.cli.batch.flags import BatchFlags
 from veil.cli.batch.start import run_batch
-from veil.cli.flags import Choices, Conversation, Judging
+from veil.cli.flags import Judging, SessionFlags, TurnFlags
 from veil.cli.foreground import Format, Watcher, run_task
 from veil.cli.inputs import minding_stdin, read_images, read_prompt, read_schema, with_stdin
 from veil.cli.options import Common, grouped, new_app
@@ -34,8 +34,8 @@ def task(
         str | None, typer.Argument(metavar="PROMPT", help="What to do, or - to read it from stdin.")
     ] = None,
     stdin: Annotated[bool, typer.Option("--stdin", help="Add what is on stdin to the prompt.")] = False,
-    conversation: Conversation,
-    choices: Choices,
+    conversation: SessionFlags,
+    choices: TurnFlags,
     judging: Judging,
     image: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Attach an image. Can be repeated.")

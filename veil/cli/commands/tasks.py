@@ -7,10 +7,10 @@ import typer
 from veil.cli import changes, describe
 from veil.cli.background import Background, follow_task, queue_task
 from veil.cli.changes import TaskId
-from veil.cli.flags import Choices, Conversation, Judging
+from veil.cli.flags import Judging, SessionFlags, TurnFlags
 from veil.cli.foreground import Format, Watcher, explain, print_answer, run_task
 from veil.cli.inputs import read_schema
-from veil.cli.options import Common, Json, Page, grouped, new_app
+from veil.cli.options import Common, Json, PageFlags, grouped, new_app
 from veil.cli.output import err, out, out_json, out_table
 from veil.cli.running import run
 from veil.core.errors import UsageError, VeilError
@@ -27,7 +27,7 @@ app = new_app(invoke_without_command=True)
 @grouped
 def _tasks(*, context: typer.Context, json: Json = False, common: Common) -> None:
     if context.invoked_subcommand is None:
-        _list(common, Page(), None, json)
+        _list(common, PageFlags(), None, json)
 
 
 @app.command("list")
@@ -35,7 +35,7 @@ def _tasks(*, context: typer.Context, json: Json = False, common: Common) -> Non
 def list_tasks(
     *,
     session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session's.")] = None,
-    page: Page,
+    page: PageFlags,
     json: Json = False,
     common: Common,
 ) -> None:
@@ -43,7 +43,7 @@ def list_tasks(
     _list(common, page, session, json)
 
 
-def _list(common: Common, page: Page, session: str | None, json: bool) -> None:
+def _list(common: Common, page: PageFlags, session: str | None, json: bool) -> None:
     async def read(runtime: "Runtime") -> list[Task]:
         session_id = None if session is None else (await runtime.sessions.get(session)).session_id
         return list(await runtime.tasks.list(page.limit, page.offset, session_id=session_id))
@@ -108,8 +108,8 @@ def show(*, id: TaskId, json: Json = False, common: Common) -> None:
 def resume(
     *,
     id: TaskId,
-    conversation: Conversation,
-    choices: Choices,
+    conversation: SessionFlags,
+    choices: TurnFlags,
     judging: Judging,
     format: Format,
     background: Background = False,

@@ -103,12 +103,11 @@ class Worker:
 
     async def _run(self, task_id: str, queue: str) -> None:
         """Return once the task has stopped, here or in whichever process has it."""
-        faults = 0
+        faults, batch_id = 0, names.batch_of(queue)
         while True:
             try:
-                if (batch_id := names.batch_of(queue)) and await self._database.quick(
-                    batches.at_limit, batch_id
-                ):
+                paused = batch_id is not None and await self._database.quick(batches.at_limit, batch_id)
+                if paused:
                     return
                 task = await self._attempt(task_id, queue)
                 if batch_id and task.status == "interrupted" and task.error and task.resets_at:

@@ -32,7 +32,7 @@ _CRASHED = "Veil did not see this turn end, so this includes all that was change
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class UndoEntry:
     """What one run of a turn did, or one undo or redo of it."""
 
     task_id: str
@@ -46,10 +46,10 @@ class Entry:
 
 @dataclass(slots=True)
 class _Journal:
-    done: list[Entry] = field(default_factory=list)
-    undone: list[Entry] = field(default_factory=list)
+    done: list[UndoEntry] = field(default_factory=list)
+    undone: list[UndoEntry] = field(default_factory=list)
     """Each is what an undo wrote, so a redo is the same step in the other direction."""
-    offers: dict[str, Entry] = field(default_factory=dict)
+    offers: dict[str, UndoEntry] = field(default_factory=dict)
     """What racers changed in their worktrees, by their tasks."""
     running: tuple[str, Snapshot] | None = None
     """The task that is changing files, and how it found them."""
@@ -65,13 +65,13 @@ class _Journal:
 
     @staticmethod
     def parse(text: str) -> "_Journal":
-        def entry(data: dict[str, Any]) -> Entry:
+        def entry(data: dict[str, Any]) -> UndoEntry:
             files, folders = data["patch"]["files"], data["patch"]["folders"]
             patch = Patch(
                 {path: (old and Version(*old), new and Version(*new)) for path, (old, new) in files.items()},
                 {path: (old, new) for path, (old, new) in folders.items()},
             )
-            return replace(Entry(**data), patch=patch)
+            return replace(UndoEntry(**data), patch=patch)
 
         data = json.loads(text)
         return _Journal(
@@ -151,12 +151,12 @@ class UndoLog:
         async with self._journal() as journal:
             return await self._move(journal, journal.undone, journal.done, "redo", force)
 
-    async def pending(self) -> Entry | None:
+    async def pending(self) -> UndoEntry | None:
         """What has changed since `begin`. None if nothing has begun."""
         async with self._journal(settle=False) as journal:
             if journal.running is None:
                 return None
-            return await self._so_far(*journal.running) or Entry(journal.running[0], Patch())
+            return await self._so_far(*journal.running) or UndoEntry(journal.running[0], Patch())
 
     async def delete(self) -> None:
         """For a folder that is gone. The next pruning deletes the objects."""
@@ -167,7 +167,7 @@ class UndoLog:
     async def offer(self, task_id: str, patch: Patch, warnings: Sequence[str]) -> None:
         """Keep what a task changed in another folder, for `take`."""
         async with self._journal(settle=False) as journal:
-            journal.offers[task_id] = await self._keep(Entry(task_id, patch, warnings))
+            journal.offers[task_id] = await self._keep(UndoEntry(task_id, patch, warnings))
             await self._save(journal)
 
     async def lend(self, offer: str, folder: Folder) -> None:
@@ -186,10 +186,10 @@ class UndoLog:
                 patches.remove_drafts(self.folder, each.patch)
             steps = [*(each.patch.reversed() for each in reversed(earlier)), entry.patch]
             patch = await patches.fit(self.folder, steps, force=force)
-            return await self._write(journal, Entry(task_id, patch, entry.warnings), journal.done)
+            return await self._write(journal, UndoEntry(task_id, patch, entry.warnings), journal.done)
 
     async def _move(
-        self, journal: _Journal, source: list[Entry], target: list[Entry], verb: str, force: bool
+        self, journal: _Journal, source: list[UndoEntry], target: list[UndoEntry], verb: str, force: bool
     ) -> Changes:
         if target and (broken := target[-1]).partial:  # the same command again, after a kill
             patches.remove_drafts(self.folder, broken.patch)
@@ -203,7 +203,12 @@ class UndoLog:
         return await self._revert(journal, chosen, source, target, force)
 
     async def _revert(
-        self, journal: _Journal, chosen: list[Entry], source: list[Entry], target: list[Entry], force: bool
+        self,
+        journal: _Journal,
+        chosen: list[UndoEntry],
+        source: list[UndoEntry],
+        target: list[UndoEntry],
+        force: bool,
     ) -> Changes:
         unwritten = Patch()
         for entry in chosen:
@@ -213,10 +218,12 @@ class UndoLog:
         patch = await patches.fit(self.folder, [e.patch.reversed() for e in reversed(chosen)], force=force)
         source[:] = [entry for entry in source if entry not in chosen]
         whole = Patch(unwritten.files | patch.files, patch.folders)
-        return await self._write(journal, Entry(chosen[-1].task_id, whole, _warnings(chosen)), target, patch)
+        return await self._write(
+            journal, UndoEntry(chosen[-1].task_id, whole, _warnings(chosen)), target, patch
+        )
 
     async def _write(
-        self, journal: _Journal, entry: Entry, stack: list[Entry], rest: Patch | None = None
+        self, journal: _Journal, entry: UndoEntry, stack: list[UndoEntry], rest: Patch | None = None
     ) -> Changes:
         """The entry is stored first, so that after a kill it can be finished or taken back."""
         stack.append(entry := await self._keep(replace(entry, partial=True)))
@@ -239,7 +246,9 @@ class UndoLog:
             journal.running = None
             await self._save(journal)
 
-    async def _so_far(self, task_id: str, before: Snapshot, written: Collection[str] = ()) -> Entry | None:
+    async def _so_far(
+        self, task_id: str, before: Snapshot, written: Collection[str] = ()
+    ) -> UndoEntry | None:
         after = await self.folder.snapshot()
         patch, uncovered = await self.folder.changes(before, after)
         inside = {path: below(path, str(self.folder.path)) for path in written}
@@ -252,13 +261,13 @@ class UndoLog:
         if before.head != after.head:
             moved = f"from {before.head[:10] or 'nothing'} to {after.head[:10] or 'nothing'}"
             warnings.append(f"Commits and branches are not covered: HEAD moved {moved}.")
-        return Entry(task_id, patch, warnings) if patch or warnings else None
+        return UndoEntry(task_id, patch, warnings) if patch or warnings else None
 
-    async def _keep(self, entry: Entry) -> Entry:
+    async def _keep(self, entry: UndoEntry) -> UndoEntry:
         blobs = {v.blob: v.blob for pair in entry.patch.files.values() for v in pair if v}
         return replace(entry, kept=await self._repository.flat_tree(blobs))
 
-    async def _describe(self, entries: Sequence[Entry]) -> Changes:
+    async def _describe(self, entries: Sequence[UndoEntry]) -> Changes:
         if not entries:
             return Changes()
         patch = reduce(Patch.then, (entry.patch for entry in entries))
@@ -298,12 +307,12 @@ class UndoLog:
         await anyio.to_thread.run_sync(save)
 
 
-def _last_turn(entries: list[Entry]) -> list[Entry]:
+def _last_turn(entries: list[UndoEntry]) -> list[UndoEntry]:
     """A turn that was resumed has an entry for each run."""
     return list(takewhile(lambda entry: entry.task_id == entries[-1].task_id, reversed(entries)))[::-1]
 
 
-def _warnings(entries: Sequence[Entry]) -> list[str]:
+def _warnings(entries: Sequence[UndoEntry]) -> list[str]:
     return list(dict.fromkeys(warning for entry in entries for warning in entry.warnings))
 
 

@@ -36,7 +36,7 @@ from veil.tools.mcp.content import render
 from veil.tools.mcp.elicitation import Elicitation
 from veil.tools.mcp.oauth import McpLogin, can_log_in
 from veil.tools.mcp.prompts import McpPrompt
-from veil.tools.mcp.tools import RESOURCE_TOOLS, Exchange, McpTool, Offer, call_tool, tool_name
+from veil.tools.mcp.tools import RESOURCE_TOOLS, Exchange, ListedTool, McpTool, call_tool, tool_name
 
 ITEMS = 2000
 """The most tools, and the most prompts, that a server may have."""
@@ -272,7 +272,7 @@ class McpConnection:
         # A name that is valid as it stands comes first, so that no rule for it ever means another tool.
         listed.sort(key=lambda each: not tool_name(self.name, each.name).endswith(each.name))
         only, tools = self.settings.enabled_tools, dict[str, McpTool]()
-        for offer in (*(Offer(each, call_tool) for each in listed), *readers):
+        for offer in (*(ListedTool(each, call_tool) for each in listed), *readers):
             own = offer.listed.name
             if own not in self.settings.disabled_tools and (only is None or own in only):
                 name = tool_name(self.name, own, tools)

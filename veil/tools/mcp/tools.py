@@ -50,7 +50,7 @@ def offered_schema(schema: JsonObject) -> JsonObject:
 
 
 @dataclass(frozen=True)
-class Offer:
+class ListedTool:
     """A tool as it is listed, and how to run it."""
 
     listed: types.Tool
@@ -58,7 +58,7 @@ class Offer:
 
 
 class McpTool:
-    def __init__(self, name: str, offer: Offer, folders: tuple[str, ...], send: Send) -> None:
+    def __init__(self, name: str, offer: ListedTool, folders: tuple[str, ...], send: Send) -> None:
         self.offer, self._send, listed = offer, send, offer.listed
         self.spec = ToolSpec(
             name,
@@ -124,7 +124,7 @@ def _reader(name: str, description: str, required: list[str], **properties: Any)
 
 
 RESOURCE_TOOLS = (
-    Offer(
+    ListedTool(
         _reader(
             "list_resources",
             "List the documents and data that this MCP server has, each with its URI.",
@@ -134,7 +134,7 @@ RESOURCE_TOOLS = (
         ),
         _list_resources,
     ),
-    Offer(
+    ListedTool(
         _reader("read_resource", "Read one of this MCP server's resources.", ["uri"], uri={"type": "string"}),
         _read_resource,
     ),
