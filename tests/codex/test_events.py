@@ -46,7 +46,7 @@ async def test_compaction_is_recorded_and_charged_but_is_no_step(model, chat):
         parts = [part for message in session.messages for part in message.parts]
     assert (task.output, task.steps, task.usage.input_tokens) == ("Done.", 2, 250_200)
     assert len(notices(parts, "compaction")) == 1
-    assert "The summary" not in str(parts)
+    assert [part.type for part in parts if "The summary" in str(part)] == ["summary"]
 
 
 async def test_calls_that_codex_turns_down_itself_are_stored_and_count_as_steps(model, chat):

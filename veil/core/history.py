@@ -226,7 +226,7 @@ class History:
         if result.call_id != call.id:
             result = replace(result, call_id=call.id)
         message = stored if result is stored.parts[0] else replace(stored, parts=(result,))
-        return shortened(message) if message.seq <= self.trim.cleared else message
+        return shortened(message) if 0 < message.seq <= self.trim.cleared else message
 
 
 def _next_speaker(messages: Sequence[Message], index: int) -> str | None:
