@@ -12,7 +12,7 @@ from tests.support import configure, wait_for
 from veil.app import open_runtime
 from veil.core.asking import Decision
 from veil.core.tasks import TurnOptions
-from veil.testing import Call, ScriptedModel
+from veil.testing import Call, Fail, ScriptedModel
 
 TOUCH = Call("bash", command="echo x >> marker")
 
@@ -250,3 +250,22 @@ async def test_a_parent_that_was_stopped_finds_its_child_again(team, start, endi
     task = await team.runtime.resume((await team.runtime.tasks.list())[-1].task_id)
     assert task.output.startswith("touched")
     assert Path("marker").read_text() == "x\n"
+
+
+async def test_a_child_that_began_in_an_earlier_run_is_never_said_not_to_have_run(team):
+    asked, runtime = threading.Semaphore(0), team.runtime
+    hand = [TOUCH, lambda seen: asked.release() or Fail.stall()]
+    spawns = [Call("agent_spawn", prompt=name) for name in ("left", "right")]
+    team.model.reply = cast(boss=[spawns], left=hand, right=hand)
+
+    async def interrupt(turn):
+        await anyio.to_thread.run_sync(asked.acquire)
+        turn.stop()
+        return await turn.result()
+
+    async with runtime.session() as session:
+        task = await interrupt(session.start("boss"))
+    async with runtime.pool.session(task.session_id, mode="chat") as session:
+        await interrupt(session.resume(task.task_id))
+        results = [result.text for message in session.messages for result in message.results]
+    assert ["check before repeating" in text for text in results] == [True, True]

@@ -1,7 +1,7 @@
 """The life of a tool call: stored, gated, run at most once, and always answered."""
 
 import math
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -39,12 +39,19 @@ class ToolCalls:
         self._state, self._log, self._harness, self._loops = state, state.log, harness, loops
         self._open: dict[str, ToolCall] = {}
         self._started: dict[str, Verdict] = {}
+        self._begun_before: set[str] = set()
         self._queue: list[tuple[anyio.Event, bool]] = []
         self._asking = anyio.Lock(fast_acquire=True)
         self._ended_by: VeilError | None = None
 
     def stored(self, calls: Iterable[ToolCall]) -> None:
         self._open.update((call.id, call) for call in calls)
+
+    def carried_over(self, calls: Sequence[ToolCall]) -> None:
+        """They were stored by an earlier run, which may have begun the resumable ones."""
+        self.stored(calls)
+        tools = ((call.id, self._harness.toolbox.get(call.name)) for call in calls)
+        self._begun_before = {id for id, tool in tools if tool is not None and tool.spec.resumable}
 
     async def run(self, call: ToolCall) -> ToolResult:
         tool = self._harness.toolbox.get(call.name)
@@ -83,7 +90,7 @@ class ToolCalls:
             tool = self._harness.toolbox.get(call.name)
             if paused and tool is not None and tool.spec.resumable:
                 continue
-            text = _CUT_SHORT if call.id in self._started else NOT_RUN
+            text = _CUT_SHORT if call.id in self._started or call.id in self._begun_before else NOT_RUN
             await self._answer(call, ToolResult(call.id, text, is_error=True))
 
     @asynccontextmanager

@@ -189,7 +189,7 @@ class RunningTurn:
                 await self._log.commit(Message("tool", (result,)))
                 self._log.publish(ToolFinished(call, result))
         calls = ToolCalls(self.state, self.harness, self.meter.loops)
-        calls.stored(going_on)
+        calls.carried_over(going_on)
         try:
             for call in going_on:
                 await calls.run(call)
