@@ -124,7 +124,7 @@ async def test_always_saves_the_rule_for_later_sessions(chain, project):
         while not (pending := await runtime.approvals.pending()):
             await anyio.sleep(0.01)
         assert pending[0].request.savable
-        await runtime.approvals.answer(pending[0].approval_id, "always")
+        await runtime.approvals.answer(pending[0].approval_id, "save")
         await turn.result()
     saved = json.loads((project / ".veil" / "settings.local.json").read_text())
     assert saved == {"permissions": {"allow": ["bash(mkdir *)"]}}

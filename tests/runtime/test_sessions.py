@@ -9,7 +9,7 @@ from tests.runtime.steps import COUNT, counter, run, until
 from veil.app import open_runtime
 from veil.core.errors import NotFound, SessionBusy, UsageError
 from veil.core.events import ToolStarted
-from veil.runtime.askers import Postponing
+from veil.runtime.askers import Postponing, decision
 from veil.testing import ENGINES, Call, Pause
 
 
@@ -168,3 +168,11 @@ async def test_a_side_question_leaves_no_trace(chain, engine):
         assert len(session.messages) == 4
     _, side, after = model.requests
     assert "The word is plum." in side and side.tools == [] and "Which word?" not in after
+
+
+def test_the_released_answer_always_saves_no_rule():
+    assert [decision(word).answer for word in ("Always", "session", "save")] == [
+        "session",
+        "session",
+        "always",
+    ]

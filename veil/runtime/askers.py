@@ -8,8 +8,10 @@ _YES = frozenset({"y", "yes", "ok", "okay", "allow", "approve", "approved", "onc
 def decision(text: str) -> Decision:
     """A typed answer to an approval. Anything but a plain yes is a no, with the text as its reason."""
     word = text.strip().rstrip(".!").lower()
-    if word in ("session", "always"):
-        return Decision("always" if word == "always" else "session")
+    if word in ("session", "always"):  # scripts for 0.1.0 send "always", and must not come to save rules
+        return Decision("session")
+    if word == "save":
+        return Decision("always")
     return Decision("once") if word in _YES else Decision("deny", "" if word in ("n", "no") else text)
 
 

@@ -187,7 +187,8 @@ class Said(Body):
 
 class Answer(Body):
     answer: Words
-    """To an approval: `once`, `session`, `always`, `no`, or any other text, which denies it with that reason.
+    """To an approval: `once`, `session`, `save`, `no`, or any other text, which denies it with that reason.
+    `save` also keeps its rule in the project's local settings. `always` is the same as `session`.
     `once` has a plan carried out in the mode `default`, and `session` in `acceptEdits`."""
     plan: Annotated[str, Field(min_length=1, max_length=100_000)] | None = None
     """The plan, as you have edited it."""

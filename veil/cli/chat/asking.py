@@ -24,7 +24,7 @@ DIFF_LINES = 400
 """Shown at once. The user can ask for the rest."""
 
 _SCREENFUL = 15
-_SHORT = {"s": "session", "a": "always"}
+_SHORT = {"s": "session", "a": "save", "always": "save"}
 
 
 class Dialogs:

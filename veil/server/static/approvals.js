@@ -112,7 +112,7 @@ function card(item, withLink) {
       grant && !elsewhere && h("p.muted", `For the session${savable ? ", or always" : ""}, this allows `, h("code", printable(grant)), "."),
     ],
     field: "Reason, if you deny",
-    choices: [choice("Allow once", "once", ".primary"), grant && choice("Allow for the session", "session"), savable && choice("Allow always", "always")],
+    choices: [choice("Allow once", "once", ".primary"), grant && choice("Allow for the session", "session"), savable && choice("Allow always", "save")],
     submit: deliberate("Deny", approval_id, null, ".danger"),
     read: denial,
   });
