@@ -91,6 +91,16 @@ async def test_a_change_of_engine_is_marked_and_a_wait_counts_down(model):
     assert "Resume with" in seat.text
 
 
+async def test_enter_waits_for_a_reset_and_anything_else_is_sent_as_typed(model):
+    model.reply = lambda seen: Fail.usage_limit()
+    async with chat("go") as seat:
+        await seat.see("Enter runs /wait")
+        await seat.do("/diff", "There are no changes to files.")
+        await seat.do("go on", "Enter runs /wait")
+        await seat.send("", "Going on in 59 min")
+    assert [seen.prompt for seen in model.requests] == ["go", "go on"]
+
+
 async def test_lines_pastes_images_and_history(model, project, home):
     (project / "my shots").mkdir()
     (project / "my shots" / "screen.png").write_bytes(PNG)

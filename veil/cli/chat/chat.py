@@ -57,6 +57,9 @@ class View(Protocol):
     def offer(self, text: str) -> None:
         """Something that the user may want to edit and send."""
 
+    def suggest(self, command: str) -> None:
+        """What Enter alone runs, or nothing. It is not in the way of anything else that is typed."""
+
 
 class Pick(Protocol):
     async def __call__(
@@ -250,14 +253,13 @@ class Chat:
 
     async def _settle(self, task: Task) -> None:
         self.failures.pop(task.task_id, None)
+        self.view.suggest("/wait" if task.resets_at is not None else "")
         if task.status != "completed":
             self.failures[task.task_id] = task
             reason = task.error.message if task.error else f"{task.status.capitalize()}."
             self.view.remark(reason, "red" if task.status == "failed" else "yellow")
             if task.resets_at is not None:
                 self.view.remark(f"/wait goes on by itself at {clock(task.resets_at)}. /retry tries now.")
-                if self.session.attended:
-                    self.view.offer("/wait")
             elif task.error is None or task.error.kind != "blocked":
                 self.view.remark("/retry carries the turn on, or type what to do instead.")
         await self.tally()

@@ -60,9 +60,15 @@ class Dispatcher:
             editor.queue, editor.is_busy = lambda line: self._wait(_Queued(line)), lambda: bool(self._main)
             editor.shortcut = lambda name: group.start_soon(self._shortcut, name)
             idle = self._screen.placeholder()
-            self._screen.placeholder = lambda: (
-                "Enter steers, Tab queues for later" if self._chat.session.turn else idle
-            )
+
+            def placeholder() -> str:
+                if self._chat.session.turn:
+                    return "Enter steers, Tab queues for later"
+                return (
+                    f"Enter runs {editor.suggestion}, or type something else" if editor.suggestion else idle
+                )
+
+            self._screen.placeholder = placeholder
             group.start_soon(self._tick)
             self._remember()
             if editor.buffer.text.startswith("/"):  # typed before the commands were known

@@ -64,6 +64,8 @@ class Editor:
         """The rows of the question that has the keyboard."""
         self.hint = ""
         """Shown until the next key."""
+        self.suggestion = ""
+        """What Enter sends from an empty line, until anything is sent."""
         self._answer: Callable[[str], None] = lambda text: None
         self._picker: Picker | None = None
         self.last_key = 0.0
@@ -193,6 +195,9 @@ class Editor:
             buffer.insert_text("\n")
         elif buffer.text.strip():
             self._send(self.submit)
+        elif self.suggestion and self.question is None and not self.is_busy():
+            self.replace(self.suggestion)
+            self._send(self.submit)
 
     def _send(self, taker: Callable[[str], None]) -> None:
         if _UNDECODED.search(text := self.text):
@@ -202,6 +207,7 @@ class Editor:
         else:
             self.history.add(self.buffer.text, text)
             self.buffer.reset()
+            self.suggestion = ""
             taker(text)
 
     def _tab(self, event: KeyPressEvent) -> None:

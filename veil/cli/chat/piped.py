@@ -67,6 +67,9 @@ class Plain:
     def offer(self, text: str) -> None:
         """There is no line to put it in."""
 
+    def suggest(self, command: str) -> None:
+        """There is no key to press."""
+
 
 async def converse(
     runtime: Runtime, conversation: SessionFlags, options: TurnOptions, lines: Iterator[str]

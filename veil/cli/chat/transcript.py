@@ -179,6 +179,9 @@ class Transcript:
     def offer(self, text: str) -> None:
         self._screen.editor.offer(text)
 
+    def suggest(self, command: str) -> None:
+        self._screen.editor.suggestion = command
+
     def live(self, activity: str | None, since: float, queued: Sequence[str]) -> list[str]:
         """The rows above the editor. `activity` names what has been running `since` then."""
         if self._tail is None:
