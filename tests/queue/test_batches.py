@@ -220,6 +220,7 @@ def test_workers_pause_at_a_limit_and_a_resume_fills_the_output(start):
         assert followed.returncode == 3 and f"veil batches resume {batch_id}" in followed.stderr
         assert len(model.requests) <= 4
         spent = False
-        assert veil_json("batches", "resume", batch_id)["paused"] is False
+        resumed = veil("batches", "resume", batch_id, "--json")
+        assert json.loads(resumed.stdout)["paused"] is False and "in the background" in resumed.stderr
         wait_for(lambda: Path("out.jsonl").read_text().count("\n") == 12)
     assert {line["status"] for line in lines_of("out.jsonl")} == {"completed"}

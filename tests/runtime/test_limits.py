@@ -1,6 +1,7 @@
 """Limits are seen coming, and are a pause wherever they are met."""
 
 import json
+import subprocess
 import time
 from pathlib import Path
 
@@ -9,12 +10,13 @@ import pytest
 
 from tests.queue.support import lines_of, until
 from tests.runtime.steps import COUNT, counter, kinds, notices, run
-from tests.support import veil, veil_json
+from tests.support import VEIL, veil, veil_json, wait_for
 from veil.app import open_runtime
 from veil.cli.chat.piped import converse
 from veil.cli.chat.status import Status
 from veil.cli.flags import SessionFlags
 from veil.core.events import AttemptStarted, QuotaReported
+from veil.core.messages import Notice
 from veil.core.tasks import TurnOptions
 from veil.core.usage import Quota
 from veil.testing import Call, End, Fail, Plan
@@ -73,6 +75,32 @@ async def test_a_sleeper_says_until_when_and_wakes_when_its_cooldown_is_cleared(
         await anyio.to_thread.run_sync(veil, "providers", "clear", "b")
         task = await handle.result()
     assert (task.output, task.provider, task.sleeping_until, task.resets_at) == ("Awake.", "b", None, None)
+
+
+async def test_a_parent_says_until_when_its_child_sleeps(chain):
+    chain([Call("agent_spawn", prompt="job"), Fail.usage_limit(7200)])
+    events = []
+
+    async def told():
+        return [e.text for e in events if isinstance(e, Notice) and "Waiting until" in e.text]
+
+    async with open_runtime() as runtime, runtime.session() as session:
+        handle = session.start("go", TurnOptions(wait=True), listener=events.append)
+        (text,) = await until(told)
+        handle.stop()
+        await handle.wait()
+    assert text.startswith("default: a hit its usage limit. Waiting until ")
+
+
+def test_a_batch_says_until_when_it_sleeps(chain):
+    chain([Fail.usage_limit(7200), "Awake."])
+    Path("rows.txt").write_text("row\n")
+    with subprocess.Popen([*VEIL, "task", "--batch", "rows.txt", "--wait", "--output", "out"]) as process:
+        try:
+            wait_for(lambda: "sleeping until" in veil("batches").stdout)
+        finally:
+            veil("providers", "clear")
+    assert (process.returncode, veil_json("batches")[0]["sleeping_until"]) == (0, None)
 
 
 async def test_chat_offers_to_go_on_at_the_reset(chain, capsys):

@@ -64,6 +64,8 @@ class Batch:
     pause_reason: str | None = None
     resets_at: float | None = None
     """If its providers were spent: when the first is due again."""
+    sleeping_until: float | None = None
+    """If all its running items sleep: when the first wakes."""
 
 
 def batch_of(session: SessionInfo) -> str | None:

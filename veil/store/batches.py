@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select, update
 
 from veil.core.batches import Batch, BatchOrder
-from veil.core.encoding import dumps
+from veil.core.encoding import dumps, loads
 from veil.core.sessions import SessionInfo, new_id
 from veil.core.tasks import Status, Task, TaskRequest
 from veil.store import leases, tasks, usage
@@ -200,7 +200,9 @@ def _build(connection: Connection, row: Row[*tuple[Any, ...]], alive: Collection
         select(task_rows.c.status, func.count()).select_from(_ITEMS).where(own).group_by(task_rows.c.status)
     )
     counts: dict[Status, int] = {row[0]: row[1] for row in connection.execute(tally)}
-    at_work = select(sessions.c.holder, sessions.c.provider).select_from(_ITEMS.join(sessions))
+    at_work = select(sessions.c.holder, sessions.c.provider, task_rows.c.state).select_from(
+        _ITEMS.join(sessions)
+    )
     claimed = connection.execute(at_work.where(own, task_rows.c.status == "running")).all()
     if orphans := min(sum(item.holder not in alive for item in claimed), counts.get("running", 0)):
         counts["running"] -= orphans
@@ -209,6 +211,7 @@ def _build(connection: Connection, row: Row[*tuple[Any, ...]], alive: Collection
     unfinished = any(count for status, count in counts.items() if status in _UNFINISHED)
     abandoned = orphans > 0 and not counts["running"]
     paused = unfinished and (row.pause_reason is not None or abandoned)
+    wakings = [loads(Task, item.state).sleeping_until or 0 for item in claimed if item.holder in alive]
     return Batch(
         batch_id=row.batch_id,
         title=row.title,
@@ -225,4 +228,5 @@ def _build(connection: Connection, row: Row[*tuple[Any, ...]], alive: Collection
         paused=paused,
         pause_reason=row.pause_reason if paused else None,
         resets_at=row.resets_at if paused else None,
+        sleeping_until=min(wakings, default=0) or None,
     )

@@ -59,7 +59,7 @@ class Display:
 
     def _status(self, batch: Batch) -> str:
         parts = [summary(batch)]
-        if (done := batch.done - self._first.done) > 0:
+        if (done := batch.done - self._first.done) > 0 and not batch.sleeping_until:
             left = (time.monotonic() - self._began) / done * (batch.total - batch.done)
             parts.append(f"{describe.duration(left)} left")
         return ", ".join([*parts, *([f"on {' + '.join(batch.providers)}"] if batch.providers else [])])
@@ -78,13 +78,16 @@ def summary(batch: Batch) -> str:
         if batch.cost_usd is None
         else describe.dollars(batch.cost_usd, batch.estimated)
     )
-    return ", ".join(
-        [f"{batch.done:,}/{batch.total:,} done", *counts, spend, *(["paused"] if batch.paused else [])]
-    )
+    parts = [f"{batch.done:,}/{batch.total:,} done", *counts, spend]
+    if batch.paused:
+        parts.append("paused")
+    elif batch.sleeping_until:
+        parts.append(f"sleeping until {describe.moment(batch.sleeping_until)}")
+    return ", ".join(parts)
 
 
 def explain_pause(batch: Batch, advice: str) -> None:
     if batch.pause_reason and batch.resets_at:
         err(batch.pause_reason, "yellow")
-        due = f"A provider is due again at {describe.moment(batch.resets_at)}."
+        due = f"A provider is due again {describe.moment(batch.resets_at)}."
         err(f"{summary(batch)}. {due} {advice}", "yellow")

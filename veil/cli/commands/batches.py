@@ -81,13 +81,16 @@ def results(
 @app.command()
 @grouped
 def resume(*, id: BatchId, json: Json = False, common: Common) -> None:
-    """Have workers go on with a paused batch."""
+    """Go on with a paused batch in the background."""
 
     async def hand_over(runtime: "Runtime") -> Batch:
         await runtime.batches.hand_over(id)
         return await runtime.batches.get(id)
 
-    _print(run(common, hand_over), json)
+    batch = run(common, hand_over)
+    _print(batch, json)
+    if batch.done < batch.total and not batch.paused:
+        err(f"It goes on in the background. Wait for it with: veil batches results {batch.batch_id}", "dim")
 
 
 @app.command()

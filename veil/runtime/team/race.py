@@ -9,7 +9,7 @@ import anyio
 from veil.core.changes import Changes, Conflict, some
 from veil.core.encoding import dumps
 from veil.core.errors import ChainExhausted, NotFound, UsageError, ungrouped
-from veil.core.events import Event, Recorded, ToolFinished
+from veil.core.events import Event, ToolFinished
 from veil.core.messages import Message, Notice, Summary, user_message
 from veil.core.sessions import derived_id
 from veil.core.tasks import ACTIVE, Authority, Failure, Place, Racer, Task, narrowest
@@ -23,6 +23,7 @@ from veil.runtime.host import Host
 from veil.runtime.pool import SessionPool
 from veil.runtime.stored.tasks import StoredTasks, new_task
 from veil.runtime.supervisor import TurnHandle
+from veil.runtime.team.waiting import passed_up
 from veil.runtime.turn.limits import check_allowances
 from veil.runtime.turn.turn import Ending, RunningTurn
 from veil.runtime.workspace.snapshots import Snapshot
@@ -287,13 +288,11 @@ class _Race:
 
     def _report(self, racer: Racer, place: Place, event: Event) -> None:
         match event:
-            case Notice(kind, text) | Recorded(Message(role="note", parts=(Notice(kind, text),))):
-                self._log.publish(
-                    Notice("warning" if kind == "warning" else "status", f"{racer.name}: {text}")
-                )
             case ToolFinished(call, result):
                 failed = " failed" if result.is_error else ""
                 self._log.publish(Notice("status", f"{racer.name}: {call_line(call, place.cwd)}{failed}"))
+            case _ if notice := passed_up(racer.name, event):
+                self._log.publish(notice)
 
     async def _crown(self, winner: Racer) -> Ending:
         state = self._state

@@ -8,11 +8,21 @@ import anyio
 
 from veil.core.asking import Approval, Asker, Decision, Postponed, Question
 from veil.core.errors import SessionBusy, StoreError, ToolError, UsageError
-from veil.core.events import Event, Listener, Recorded, SubagentCall, ToolFinished, ToolStarted, TurnStarted
-from veil.core.messages import Notice, NoticeKind
+from veil.core.events import (
+    Event,
+    Listener,
+    Recorded,
+    Sleeping,
+    SubagentCall,
+    ToolFinished,
+    ToolStarted,
+    TurnStarted,
+)
+from veil.core.messages import Message, Notice
 from veil.core.tasks import Failure, Task
 from veil.core.tools import ToolContext
 from veil.core.usage import Usage
+from veil.core.wording import clock
 from veil.runtime.askers import Postponing
 from veil.runtime.pool import SessionPool
 from veil.runtime.stored.tasks import StoredTasks
@@ -96,30 +106,34 @@ class Waiting:
             await self._tasks.move(task, "failed", error=Failure("error", str(error)))
 
 
+def passed_up(name: str, event: Event) -> Notice | None:
+    """What those who watch a parent are told of a notice or a sleep in its child of that name."""
+    match event:
+        case Notice(kind, text) | Recorded(Message(role="note", parts=(Notice(kind, text),))):
+            return Notice("warning" if kind == "warning" else "status", f"{name}: {text}")
+        case Sleeping(until, reason):
+            return Notice("status", f"{name}: {reason} Waiting until {clock(until)}.")
+    return None
+
+
 def _reporter(parent: RunningTurn, call_id: str) -> Listener:
     """Tells those who watch the parent that a child has started, what it calls, and what goes wrong."""
     agent, publish = "", parent.state.log.publish
-
-    def tell(notice: Notice) -> None:
-        kind: NoticeKind = "warning" if notice.kind == "warning" else "status"
-        publish(Notice(kind, f"{agent}: {notice.text}"))
 
     def report(event: Event) -> None:
         nonlocal agent
         match event:
             case TurnStarted(task):
                 agent = task.agent
-                tell(Notice("status", task.title))
-            case Notice():
-                tell(event)
-            case Recorded(message) if message.role == "note" and isinstance(message.parts[0], Notice):
-                tell(message.parts[0])
+                publish(Notice("status", f"{agent}: {task.title}"))
             case ToolStarted(call):
                 publish(SubagentCall(call_id, agent, call))
             case ToolFinished(call, result):
                 publish(SubagentCall(call_id, agent, call, result))
             case SubagentCall():
                 publish(replace(event, call_id=call_id))
+            case _ if notice := passed_up(agent, event):
+                publish(notice)
 
     return report
 
