@@ -15,6 +15,11 @@ from veil.testing import Call
     [
         (["task", "list"], "Did you mean `veil tasks list`?"),
         (["task", "fix", "the", "test"], "(the test). Put quotes around"),
+        (["resume"], "`veil chat --continue`"),
+        (["chat", "--resume"], "`veil chat --continue`"),
+        (["-p", "Go"], 'use `veil task "PROMPT"`'),
+        (["task", "Go", "--dangerously-skip-permissions"], "`--permission-mode bypassPermissions`"),
+        (["sessions", "open", "abcd"], "Choose from: claude, codex."),
         (["fix the test"], "A prompt needs a command"),
         (["task", "Go", "--permission-mode", "auto"], "'--permission-mode': 'auto' is not one of"),
         (["task", "Go", "--max-usd", "$2"], "as a number. See `veil task --help`."),

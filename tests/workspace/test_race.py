@@ -112,6 +112,8 @@ def test_without_a_check_the_user_compares_and_picks(chain, cli, work):
     id = task["task_id"]
     assert (task["provider"], task["verified"]) == (None, None)
     assert "+3" in cli("tasks", "diff", id, "b").out
+    assert f"veil tasks diff {id} a|b" in cli("tasks", "diff", id).err
+    assert f"veil tasks pick {id}" in cli("tasks", "apply", id, status=2).err
     assert "racers: a, b" in cli("tasks", "pick", id, "c", status=2).err
 
     cli("tasks", "pick", id, "a")

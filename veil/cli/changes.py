@@ -1,7 +1,7 @@
 """The commands that show and move changes to files, and the words for what they did."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,6 +13,9 @@ from veil.cli.transfer import SessionId
 from veil.core.changes import Changes, some
 from veil.core.tasks import Racer
 from veil.core.wording import count, one_line
+
+if TYPE_CHECKING:
+    from veil.runtime.runtime import Runtime
 
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="A task's id, or four or more of its start.")]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite later changes that conflict.")]
@@ -114,7 +117,15 @@ def task_diff(
     common: Common,
 ) -> None:
     """Show what a task, its worktree or a racer changed."""
-    _print_diff(run(common, lambda runtime: runtime.files.task_diff(id, provider)), stat, json)
+
+    async def read(runtime: "Runtime") -> Changes:
+        task = await runtime.tasks.get(id)
+        if provider is None and task.race and not any(racer.chosen for racer in task.race):
+            names = "|".join(racer.name for racer in task.race)
+            err(f"No racer is picked yet. See one's changes with: veil tasks diff {id} {names}", "yellow")
+        return await runtime.files.task_diff(id, provider)
+
+    _print_diff(run(common, read), stat, json)
 
 
 @grouped

@@ -56,6 +56,16 @@ _FAILURES = (
     (VeilError, "error", 1),
 )
 
+_RESUME = "Go on with `veil chat --continue`, `veil chat --session ID` or `veil tasks resume ID`."
+_ONE_JOB = 'For one answer with no chat, use `veil task "PROMPT"`.'
+_BYPASS = "Veil spells it `--permission-mode bypassPermissions`."
+_HABITS = {
+    **dict.fromkeys(("resume", "--resume", "-r"), _RESUME),
+    **dict.fromkeys(("exec", "--print", "-p"), _ONE_JOB),
+    **dict.fromkeys(("--dangerously-skip-permissions", "--yolo"), _BYPASS),
+}
+"""What users of Claude Code and Codex type, and what does that here."""
+
 
 class _Commands(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
@@ -65,6 +75,8 @@ class _Commands(TyperGroup):
         if cmd_name not in COMMANDS:
             if " " in cmd_name.strip():
                 ctx.fail('A prompt needs a command before it, as in `veil task "Fix the failing test"`.')
+            if cmd_name in _HABITS:
+                ctx.fail(f"No such command {cmd_name!r}. {_HABITS[cmd_name]}")
             near = get_close_matches(cmd_name, COMMANDS, 1)
             ctx.fail(f"No such command {cmd_name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
         with importing():
@@ -123,7 +135,9 @@ def execute(arguments: list[str]) -> int:
 def _explain(mistake: typer.TyperException) -> str:
     """Typer's message as whole sentences, and where to find help."""
     where = getattr(mistake, "ctx", None)
-    text = mistake.format_message().replace("Value error, ", "")
+    text = mistake.format_message().replace("Value error, ", "").replace("\n\t", " ")
+    if (option := getattr(mistake, "option_name", "")) in _HABITS:
+        text = f"No such option: {option}. {_HABITS[option]}"
     if not text.endswith((".", "?")):
         text += "."
     if "extra argument" in text:

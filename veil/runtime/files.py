@@ -170,7 +170,8 @@ class SessionFiles:
         if task.status in ACTIVE:
             raise UsageError(f"Task {task.task_id} is {task.status}. Wait for it, or cancel it.")
         if task.worktree is None:
-            raise UsageError(f"Task {task.task_id} has no worktree.")
+            pick = f" It is a race: take a racer's changes with `veil tasks pick {task.task_id} PROVIDER`."
+            raise UsageError(f"Task {task.task_id} has no worktree.{pick if task.race else ''}")
         async with self._leased(task.session_id) as info:
             yield info, task, await self._config(project_of(Path(task.worktree)))
             if not Path(task.worktree).exists():
