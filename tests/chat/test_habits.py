@@ -150,7 +150,7 @@ async def test_always_processes_reports_and_the_model_picker(model, project, mon
         await seat.until(lambda: seat.getvalue().count("\a") == 2)
         assert "has not printed" not in model.requests[-1]
         assert "1 running" in seat.status_line
-        await seat.do("/ps", "1 sh serve.sh [is running for")
+        await seat.do("/ps", "1 sh serve.sh [running for")
         await seat.do("/ps 1", "listening")
         await seat.do("/status", "Allowed for now bash(sh serve.sh *)")
         await seat.do("/context", "Window 100,000 tokens")

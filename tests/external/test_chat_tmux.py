@@ -92,7 +92,7 @@ def test_a_days_work(tmux, project, monkeypatch, first):
         tmux.see("Allow bash?")
         tmux.send("y", "The page is right.")
         assert "+<h1>Welcome</h1>" in tmux.text and tmux.text.count("engine changed") == 1
-        tmux.send("/ps", "[is running for")
+        tmux.send("/ps", "[running for")
         processes = tmux.processes()
         tmux.send("/exit", "status 0\nrestored")
     wait_for(lambda: not any(map(alive, processes)))

@@ -9,6 +9,7 @@ from veil.core.errors import EngineError
 from veil.core.events import EngineEvent, QuotaReported
 from veil.core.messages import JsonObject, Notice
 from veil.core.usage import UNKNOWN_RESET_SECONDS, Quota
+from veil.core.wording import clock
 from veil_engines.codex import lockdown
 
 NEAR_LIMIT = 90
@@ -97,7 +98,7 @@ class CodexAccount:
             return [report]
         text = f"Codex has used {fullest.used_percent:g}% of its usage limit"
         if fullest.resets_at:
-            text += time.strftime(", which resets %a %H:%M", time.localtime(fullest.resets_at))
+            text += f", which resets at {clock(fullest.resets_at)}"
         return [report, Notice("rate_limit", f"{text}.")]
 
     @property

@@ -32,10 +32,11 @@ async def status(chat: Chat, _: str) -> None:
         f"{len(rules.allow) + len(chat.options.allow)} allow, {len(rules.ask)} ask, "
         f"{len(rules.deny) + len(chat.options.deny)} deny, {len(agent.inherited_rules)} inherited"
     )
+    trust = " (trusted)" if config.trusted else " (not trusted: see `veil trust`)" * bool(config.withheld)
     rows = [
         ("Veil", await run_sync(metadata.version, "veil")),
         ("Session", f"{session.id} {session.info.title}".strip()),
-        ("Folder", f"{config.cwd} ({'trusted' if config.trusted else 'not trusted'})"),
+        ("Folder", f"{config.cwd}{trust}"),
         ("Agent", agent.name),
         ("Providers", ", then ".join(chain)),
         ("Effort", now.effort or ""),
@@ -88,8 +89,9 @@ async def processes(chat: Chat, argument: str) -> None:
         case [] if found:
             rows = []
             for id, process in found.items():
-                age = f" for {describe.duration(time.time() - process.started_at)}" * process.running
-                rows.append((id, f"{one_line(process.command, 200)} [{process.state}{age}]"))
+                age = describe.duration(time.time() - process.started_at)
+                state = f"running for {age}" if process.running else process.state
+                rows.append((id, f"{one_line(process.command, 200)} [{state}]"))
             chat.view.table(rows)
             chat.view.remark("/ps NUMBER shows its last output, and /ps stop NUMBER ends it.")
         case []:

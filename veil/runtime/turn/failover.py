@@ -281,7 +281,7 @@ class Failover:
             self._news.append(sentence)
 
     def _exhausted(self) -> ChainExhausted:
-        lines, resets, spent = [], [], True
+        lines, resets, spent, advice = [], [], True, dict(_WHAT_TO_DO)
         for route in self._harness.chain:
             cooldown = self._cooling.get(route.key)
             if route.key not in self._failed and cooldown:  # a reserve, which was not tried
@@ -292,7 +292,7 @@ class Failover:
                 words.append(f"It is in cooldown until {clock(cooldown.until)}.")
                 resets.append(cooldown.until)
             spent = spent and (cooldown is not None or failure.kind == "unsupported")
-            lines.append(" ".join([*words, _WHAT_TO_DO.get(failure.kind, "")]).strip())
+            lines.append(" ".join([*words, advice.pop(failure.kind, "")]).strip())
         message = lines[0] if len(lines) == 1 else "\n- ".join(["Every provider failed.", *lines])
         resets_at = min(resets) if resets and spent else None
         return ChainExhausted(list(self._failed.values())[-1].kind, message, resets_at)
