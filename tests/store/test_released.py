@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.store.make_release import contents
 from tests.support import configure, veil_json
 from veil.app import open_runtime
-from veil.core.encoding import dumps
 from veil.core.tasks import TurnOptions
 from veil.testing import ScriptedModel
 
@@ -39,14 +39,9 @@ def holds(now, then):
 async def test_everything_reads_as_it_did(release):
     then = json.loads((release / "contents.json").read_text())
     async with open_runtime() as runtime:
-        now = {
-            "sessions": [await runtime.sessions.record(s.session_id) for s in await runtime.sessions.list()],
-            "tasks": await runtime.tasks.list(),
-            "batches": await runtime.batches.list(),
-            "usage": await runtime.usage(days=36500),
-        }
+        now = await contents(runtime)
         found = await runtime.sessions.search("plum")
-    for name, values in json.loads(dumps(now)).items():
+    for name, values in now.items():
         assert values and holds(values, then[name]), name
     assert [match.session_id for match in found] == [then["ids"]["conversation"]]
 

@@ -135,7 +135,7 @@ class Dialogs:
                     self._transcript.remark(str(error), "red")
             elif answer.lower() == "p":
                 provider = await self._pick(Picker("Who carries it out?", providers)) or provider
-            elif answer.lower() not in ("a", "always"):
+            elif answer.lower() not in ("a", "always", "save"):
                 chosen = decision(_SHORT.get(answer.lower(), answer))
                 if chosen.reason:
                     self._transcript.echo(chosen.reason)
