@@ -3,7 +3,7 @@
 import json
 import shlex
 import tomllib
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from subprocess import PIPE, Popen
 
@@ -25,6 +25,16 @@ def bash(command):
 def shell(command, **more):
     """As a model in Codex's code mode runs a command."""
     return Call("exec", input=f"text(await tools.exec_command({json.dumps({'cmd': command} | more)}))")
+
+
+@contextmanager
+def app_server(method, **params):
+    """The result of one request to a Codex that runs for the length of the block."""
+    requests = {"initialize": {"clientInfo": {"name": "test", "version": "1"}}, method: params}
+    lines = [json.dumps({"id": name, "method": name, "params": given}) for name, given in requests.items()]
+    with Popen([programs.bundled_codex(), "app-server"], stdin=PIPE, stdout=PIPE, text=True) as server:
+        print(*lines, sep="\n", file=server.stdin, flush=True)
+        yield next(line for line in map(json.loads, server.stdout) if line.get("id") == method)["result"]
 
 
 class Model(ScriptedModel):
@@ -109,12 +119,8 @@ class User(ExitStack):
             ".codex/hooks.json",
             {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": command}]}]}},
         )
-        requests = [("initialize", {"clientInfo": {"name": "test", "version": "1"}}), ("hooks/list", {})]
-        lines = [json.dumps({"id": name, "method": name, "params": params}) for name, params in requests]
-        with Popen([programs.bundled_codex(), "app-server"], stdin=PIPE, stdout=PIPE, text=True) as server:
-            print(*lines, sep="\n", file=server.stdin, flush=True)
-            listed = next(line for line in map(json.loads, server.stdout) if line.get("id") == "hooks/list")
-        [hook] = listed["result"]["data"][0]["hooks"]
+        with app_server("hooks/list") as listed:
+            [hook] = listed["data"][0]["hooks"]
         self.set_up_codex(f'[hooks.state."{hook["key"]}"]\ntrusted_hash = "{hook["currentHash"]}"')
 
     def settings(self):
@@ -125,6 +131,8 @@ class User(ExitStack):
     def bare(self, cli, *arguments):
         """The CLI without Veil."""
         program = programs.bundled_claude() if cli == "claude" else programs.bundled_codex()
+        if cli == "codex":  # its daemon would outlive the test, and look for updates
+            arguments = (*arguments, "--no-daemon")
         variables = [f"{name}={value}" for name, value in self.claude_env.items()]
         command = shlex.join(["env", *variables, str(program), *arguments])
         self.tmux.run(f'{command}; echo "status $?"; echo restored; cat', SIZE)
@@ -134,5 +142,5 @@ class User(ExitStack):
 
 
 def said(session, role):
-    messages = (message for message in session["messages"] if message["role"] == role)
+    messages = (each for each in session["messages"] if each["role"] == role and not each["automatic"])
     return [part["text"] for message in messages for part in message["parts"] if part["type"] == "text"]

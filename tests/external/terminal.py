@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -59,11 +60,27 @@ class Tmux:
         self.see(expecting)
 
     def submit(self, line):
-        """Both CLIs take an Enter that comes together with text for part of a paste."""
-        self("send-keys", "-l", line)
+        """As a paste, since both CLIs take an Enter that follows quick keys for part of one."""
+        self("set-buffer", line, ";", "paste-buffer", "-p")
         self.see(line)
-        time.sleep(0.3)
-        self("send-keys", "Enter")
+        self.press("Enter", lambda: line not in self.cursor_line())
+
+    def approve(self, text):
+        self.see(text)
+        self.press("y", lambda: "Yes, proceed" not in self.text)
+
+    def press(self, key, taken):
+        """Again and again, since a UI drops keys while it starts, and just after it has drawn a dialog."""
+        for _ in range(20):
+            time.sleep(0.3)
+            self("send-keys", key)
+            with suppress(AssertionError):
+                return wait_for(lambda: time.sleep(0.1) or taken(), 3)
+        pytest.fail(f"{key} was never taken. The terminal has:\n{self.text.strip()}")
+
+    def cursor_line(self):
+        row = self("display-message", "-p", "#{cursor_y}").strip()
+        return self("capture-pane", "-p", "-S", row, "-E", row)
 
     def modes(self):
         device = self("display-message", "-p", "#{pane_tty}").strip()

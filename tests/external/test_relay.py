@@ -4,9 +4,9 @@ import shlex
 
 import pytest
 
-from tests.external.native_uis import SIZE, bash, both_codexes, said, shell
+from tests.external.native_uis import SIZE, app_server, bash, both_codexes, said, shell
 from tests.external.terminal import alive
-from tests.support import VEIL, veil_json
+from tests.support import VEIL, configure, veil_json
 from veil.testing import Call, End, Fail, Plan
 
 DENIED = "echo denied >> log; rm kept"
@@ -27,14 +27,14 @@ def test_from_claude_to_codex_and_back_with_a_deny_rule(user, tmux, project, cod
     started = []
 
     def limit(seen):
-        started.extend(tmux.processes()[1:])
+        started.extend(each for each in tmux.processes() if each.name() in ("claude", "sleep"))
         return Fail.usage_limit(resets_in=1)
 
     write = Call("write_file", path=str(project / "a.txt"), content="a\n")
     user.claude.replies += [
         bash(DENIED),
         ["Counting.", bash("echo claude >> log; echo TOKEN-41")],
-        write,
+        [write, Call("bash", command="sleep 301", background=True)],
         limit,
     ]
     user.codex.replies += [shell(DENIED), shell("mv kept moved"), shell("echo codex >> log")]
@@ -43,9 +43,9 @@ def test_from_claude_to_codex_and_back_with_a_deny_rule(user, tmux, project, cod
     tmux.see("Codex is done.")
     first = user.codex.steps[0]
     assert first.texts("user") == ["Count once"] and "TOKEN-41" in first.results[1]
-    assert [call.name for call in first.calls] == ["exec"] * 3
+    assert [call.name for call in first.calls] == ["exec"] * 4
     assert "Always rhyme." in first and "haiku: Writes verse" in first
-    assert not [process for process in started if alive(process) and "claude" in process.name()]
+    assert len(started) > 1 and not any(map(alive, started))
 
     user.codex.replies.append(Fail.usage_limit())
     user.claude.replies += [bash(DENIED), bash("echo back >> log"), "Claude is back."]
@@ -54,7 +54,7 @@ def test_from_claude_to_codex_and_back_with_a_deny_rule(user, tmux, project, cod
     back = user.claude.steps[4]
     assert back.texts("user") == ["Count once", "And now?"]
     assert back.texts("assistant") == ["Counting.", "Codex is done."]
-    assert back.calls[5] == bash("echo codex >> log") and back.calls[6].name == "write_file"
+    assert back.calls[6] == bash("echo codex >> log") and back.calls[7].name == "write_file"
     user.leave()
 
     assert user.effects() == ["claude", "codex", "back"]
@@ -109,7 +109,7 @@ def test_from_codex_to_an_api_by_way_of_continue(user, tmux, project, codex):
     tmux.see("It passed.")
     assert (user.home / "hook-ran").exists()
 
-    user.codex.replies += [Fail.usage_limit(resets_in=1)]
+    user.codex.replies += [Fail.usage_limit()]
     tmux.submit("Go on")
     tmux.see("Switch to veil chat on api?")
     tmux("send-keys", "C-c")
@@ -145,9 +145,14 @@ def test_keys_signals_and_a_kill(user, tmux, project, cli):
     user.chain(cli)
     user.write(".claude/settings.json", {"permissions": {"allow": ["Bash"]}})
     model, run = (user.claude, bash) if cli == "claude" else (user.codex, shell)
-    model.replies += ["First answer.", Fail.usage_limit(), "Second answer.", run("touch began; sleep 300")]
+    model.replies += ["First answer.", ["Half\n", Fail.stall()], Fail.usage_limit(), "Second answer."]
+    model.replies += [run("touch began; sleep 300")]
     tmux.run("PS1='shell> ' bash --norc", SIZE)
     tmux.send(shlex.join([*VEIL, cli, "One"]), "First answer.")
+    tmux.submit("Stalls")
+    tmux.until(lambda: len(model.steps) == 2)
+    tmux("send-keys", "C-c")
+    tmux.until(lambda: "nterrupted" in tmux.text)
     tmux.submit("Spent")
     tmux.see("hit your")
     tmux("send-keys", "C-z")
@@ -169,7 +174,10 @@ def test_keys_signals_and_a_kill(user, tmux, project, cli):
     tmux.send("echo sane-$((6*7))", "sane-42")
     assert tmux("display", "-p", "#{alternate_on}#{cursor_flag}#{mouse_any_flag}").strip() == "010"
     sessions = [veil_json("sessions", "show", row["session_id"]) for row in veil_json("sessions", "list")]
-    assert sorted(said(session, "user") for session in sessions) == [["One", "Spent"], ["Two", "Three"]]
+    assert sorted(said(session, "user") for session in sessions) == [
+        ["One", "Stalls", "Spent"],
+        ["Two", "Three"],
+    ]
 
 
 @pytest.mark.parametrize("cli", ["claude", "codex"])
@@ -185,7 +193,8 @@ def test_a_session_opens_in_a_ui_and_what_the_bare_cli_adds_comes_back(user, tmu
     tmux.see("From the UI.")
     user.leave()
 
-    user.bare(cli, *(["--continue"] if cli == "claude" else ["resume", "--last"]))
+    resume = ["--continue"] if cli == "claude" else ["resume", "--last"]
+    user.bare(cli, *resume)
     tmux.see("From the UI.")
     tmux.submit("Three")
     tmux.see("From the bare CLI.")
@@ -195,6 +204,18 @@ def test_a_session_opens_in_a_ui_and_what_the_bare_cli_adds_comes_back(user, tmu
     assert last.texts("user") == ["One", "Two", "Three", "Four"]
     assert last.texts("assistant") == ["From the API.", "From the UI.", "From the bare CLI."]
     assert model.steps[1].texts("user") == ["One", "Two", "Three"]
+
+    model.replies += ["Caught up."]
+    user.veil(cli, *resume)
+    tmux.see("The API again.")
+    tmux.submit("Five")
+    tmux.see("Caught up.")
+    assert model.steps[2].texts("user") == ["One", "Two", "Three", "Four", "Five"]
+    processes = tmux.processes()
+    processes[0].terminate()
+    tmux.see("status 143\nrestored")
+    tmux.until(lambda: not any(map(alive, processes)), "every process end")
+    assert said(user.session(), "assistant")[-2:] == ["The API again.", "Caught up."]
 
 
 def test_continue_finishes_a_bare_clis_turn_in_the_other_ui(user, tmux):
@@ -208,8 +229,40 @@ def test_continue_finishes_a_bare_clis_turn_in_the_other_ui(user, tmux):
     user.veil("continue")
     tmux.see("Would you like to run")
     assert not (user.project / "asked").exists()
-    tmux("send-keys", "y")
+    tmux.approve("touch asked")
     tmux.see("Codex is done.")
     user.leave()
     assert user.codex.steps[0].texts("user") == ["Count once"] and user.effects() == ["claude"]
     assert (user.project / "asked").exists()
+
+    [log] = user.home.glob(".codex/sessions/*/*/*/*.jsonl")
+    user.codex.replies += ["In a new thread."]
+    with app_server("thread/resume", threadId=log.stem[-36:]):  # as Codex's own daemon holds one
+        user.veil("sessions", "open", user.session()["session_id"], "--in", "codex")
+        tmux.see("Last reply: Codex is done.")
+        tmux.submit("Again")
+        tmux.see("In a new thread.")
+    assert user.codex.steps[-1].texts("user") == ["Count once", "Again"]
+
+
+def test_a_providers_entry_applies_and_the_first_choice_comes_back(user, tmux, project):
+    user.write(
+        ".codex/config.toml",
+        f'features.plugins = false\nanalytics.enabled = false\nprojects."{project}".trust_level = "trusted"',
+    )
+    claude = user.claude.provider("claude-cli", api_key="key-a")
+    codex = user.codex.provider("codex-cli", api_key="key-b")
+    configure(providers={"b": codex, "a": claude}, switch={"countdown": 1})
+    user.codex.replies += [Fail.usage_limit(resets_in=1), "Codex is back."]
+    user.claude.replies += [Fail(429, retry_after=1), bash("true"), Fail.usage_limit()]
+    user.veil("codex", "Go")
+    tmux.see("Codex is back.")
+    assert (user.claude.steps[0].model, user.claude.steps[0].headers["x-api-key"]) == (
+        claude["model"],
+        "key-a",
+    )
+    back = user.codex.steps[1]
+    assert (back.model, back.headers["authorization"]) == (codex["model"], "Bearer key-b")
+    assert back.texts("user") == ["Go"] and len(back.calls) == 1
+    user.veil("claude", "--no-such-flag")
+    tmux.see("status 1\nrestored")

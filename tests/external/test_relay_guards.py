@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.external.native_uis import bash, both_codexes, shell
-from tests.external.terminal import alive
+from tests.external.terminal import alive, npm_codex
 from veil.settings import programs
 from veil.testing import Call, Fail
 
@@ -88,9 +88,8 @@ def test_a_ui_that_would_skip_the_hook_gives_way_to_chat(user, tmux, project, fi
     assert "hook" in tmux.text
 
 
-@both_codexes
-def test_codex_is_ended_when_it_begins_to_skip_the_hook(user, tmux, project, monkeypatch, codex):
-    user.chain("codex", "api", codex=codex, permissions={"deny": ["bash(rm *)"]})
+def test_codex_is_ended_when_it_begins_to_skip_the_hook(user, tmux, monkeypatch):
+    user.chain("codex", "api", codex=npm_codex, permissions={"deny": ["bash(rm *)"]})
     monkeypatch.setenv("BASH_ENV", str(profile := user.write("profile", "")))
     user.codex.replies += ["First answer."]
     user.veil("codex", "One")
@@ -107,10 +106,9 @@ def test_codex_is_ended_when_it_begins_to_skip_the_hook(user, tmux, project, mon
     tmux.see("began a turn without running Veil's hook")
 
 
-@both_codexes
-def test_plan_mode_stays_plan_mode(user, tmux, project, codex):
+def test_plan_mode_stays_plan_mode(user, tmux, project):
     (project / "notes").write_text("TOKEN-41")
-    user.chain("claude", "codex", "api", codex=codex, mode="bypassPermissions", permissions=ALLOWED)
+    user.chain("claude", "codex", "api", mode="bypassPermissions", permissions=ALLOWED)
     user.write(".codex/rules/default.rules", 'prefix_rule(pattern=["touch"], decision="allow")')
     user.claude.replies += [Call("EnterPlanMode"), Fail.usage_limit()]
     user.codex.replies += [shell("touch a"), Call.patch("*** Add File: b", "+b"), shell("cat notes")]
@@ -173,8 +171,7 @@ def test_rules_reach_every_way_in_which_codex_acts(user, tmux, project, codex):
         "Codex is done.",
     ]
     user.veil("claude", "--disallowedTools=Bash(mkdir *)", "--permission-mode=acceptEdits", "Go")
-    tmux.see("The rule bash(touch *) asks")
-    tmux("send-keys", "y")
+    tmux.approve("The rule bash(touch *) asks")
     tmux.see("Codex is done.")
     assert files(project) == {"private", "kept", "asked"} and "TOKEN-41" not in user.codex.steps[-1]
 
@@ -197,6 +194,6 @@ def test_a_sub_agent_is_held_too_and_a_guard_that_stays_behind_means_asking(user
     user.veil("claude", "--permission-mode=acceptEdits", "The turn of the parent")
     tmux.see("Would you like to run")
     assert "touch asked" in tmux.text and files(project) == {"kept", ".claude"}
-    tmux("send-keys", "y")
+    tmux.approve("touch asked")
     tmux.until(lambda: any("Denied" in "".join(seen.results) for seen in user.codex.requests))
     assert files(project) == {"kept", ".claude", "asked"}

@@ -146,5 +146,6 @@ class TerminalUi(Protocol):
     async def run(self, watcher: UiWatcher, line: CommandLine, handover: Handover | None) -> int:
         """Until the user leaves it. Returns its exit status, and raises `Unguarded` or `EngineError`.
 
+        `SessionBusy` says that the session in the `Handover` cannot be opened, though a new one might.
         A cancellation ends it and all that it has started, and leaves the terminal as it was before.
         """

@@ -112,14 +112,14 @@ class Records:
         resting = await self.runtime.host.database.run(cooldowns.active)
         return [r for r in chain if not r.fault and r.key not in resting and r.provider not in spent]
 
-    async def missed(self, session_id: str, route: Route) -> Missed:
+    async def missed(self, session_id: str, route: Route, *, fresh: bool) -> Missed:
         """Raises `Unguarded` if that is more than the CLI's window takes."""
         await self.linked.catch_up(session_id)
         history = await self.runtime.sessions.messages(session_id)
         link = next(
             (each for each in await self.linked.of(session_id) if each.provider == route.provider), None
         )
-        return await run_sync(_missed, history, link, route)
+        return await run_sync(_missed, history, None if fresh else link, route)
 
     async def standing(self, session_id: str, cwd: str) -> tuple[str, list[str]]:
         """Where the conversation stands, in a few lines, and what of it does not go across."""

@@ -12,7 +12,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from veil.core.engine import Site
-from veil.core.errors import EngineError, SettingsError, StoreError, UsageError, sole, ungrouped
+from veil.core.errors import EngineError, SessionBusy, SettingsError, StoreError, UsageError, sole, ungrouped
 from veil.core.messages import JsonObject
 from veil.core.native import CommandLine, Handover, TerminalUi, Unguarded
 from veil.core.tasks import PermissionMode, Place, TurnOptions, narrowest
@@ -56,6 +56,8 @@ class Leg:
     held: bool = False
     go_on: bool = False
     prompt: tuple[str, ...] = ()
+    fresh: bool = False
+    """The CLI gets a new session, though it has had this conversation."""
     notice: str = ""
     way_back: "Leg | None" = None
     """The UI that was left for this one."""
@@ -184,6 +186,11 @@ class Relay:
         try:
             handover = await self._handover(leg, config, watcher)
             ending = await self._show(ui, watcher, leg, line, handover)
+        except SessionBusy as error:
+            if leg.fresh:
+                raise
+            self._news.append(f"{error} It gets a new session.")
+            return replace(leg, fresh=True)
         except (Unguarded, EngineError) as error:
             return await self._after_failure(self._as_it_ended(leg, ui, watcher), error)
         if watcher.fault:
@@ -280,7 +287,7 @@ class Relay:
 
     def no_wider(self, leg: Leg) -> Leg:
         """Hold a leg to its mode, unless the user had its UI in just that mode. Say which it is."""
-        if leg.mode == self._own_modes.get(leg.route.provider):
+        if leg.mode != "plan" and leg.mode == self._own_modes.get(leg.route.provider):
             leg = replace(leg, held=False)
         else:
             cli = CLIS.get(leg.route.settings.type)
@@ -341,7 +348,7 @@ class Relay:
         records, session_id = await self.records(), leg.session_id
         if leg.held and why:
             raise Unguarded(why)
-        missed = await records.missed(session_id, leg.route)
+        missed = await records.missed(session_id, leg.route, fresh=leg.fresh)
 
         async def link(external_id: str, position: JsonObject) -> "Link":
             made = records.unstored(leg.route, external_id, position, leg.cwd)

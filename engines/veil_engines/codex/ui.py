@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import Process
 
 from veil.core.engine import Site
-from veil.core.errors import EngineError, ungrouped
+from veil.core.errors import EngineError, SessionBusy, ungrouped
 from veil.core.messages import JsonObject
 from veil.core.native import CommandLine, Handover, UiGuard, UiWatcher, Unguarded
 from veil.core.tasks import PermissionMode
@@ -160,9 +160,13 @@ class CodexUi:
             config["projects"] = {str(each): {"trust_level": "untrusted"} for each in (cwd, *cwd.parents)}
         options = {"cwd": str(cwd), "config": config, "model": self._settings.model}
         if handover.external_id:
-            opened = await server.request(
-                "thread/resume", threadId=handover.external_id, excludeTurns=True, **options
-            )
+            try:
+                thread_id = handover.external_id
+                opened = await server.request(
+                    "thread/resume", threadId=thread_id, excludeTurns=True, **options
+                )
+            except EngineError as error:  # a thread has one writer, and Codex's daemon keeps those it has had
+                raise SessionBusy(f"{str(error).rstrip('.')}.") from None
         else:
             texts = [text for path, text in handover.guidance.items() if not self._reads(path, trusted)]
             instructions = "\n\n".join(filter(None, [loaded.get("developer_instructions"), *texts]))

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from veil.core.engine import ForeignSession
-from veil.core.errors import NotFound
+from veil.core.errors import EngineError, NotFound
 from veil.core.events import Used
 from veil.core.messages import JsonObject
 from veil.core.native import Growth
@@ -76,11 +76,14 @@ class CodexLogs:
                         moved["model"], mode = context.get("model"), _mode(context)
                     case {"payload": {"type": "thread_settings_applied", "thread_settings": dict(context)}}:
                         mode = _mode(context)
-                    case {"payload": {"type": "token_count", "info": dict(info)} as event}:
-                        used += self._step(info, event.get("rate_limits") or {}, moved)
+                    case {"payload": {"type": "token_count"} as event}:
+                        used += self._step(event.get("info") or {}, event.get("rate_limits") or {}, moved)
+                        moved["resets_at"] = _reset(event.get("rate_limits") or {})
                 if following == read.position:
                     break
         limit = read.failure if read.failure and read.failure.kind == "quota" else None
+        if limit and isinstance(resets_at := moved.get("resets_at"), int):  # its words give only the minute
+            limit = EngineError("quota", str(limit), retry_at=resets_at)
         return Growth(position=moved, messages=read.messages, used=used, limit=limit, mode=mode)
 
     def _names(self) -> dict[str, str]:
@@ -105,6 +108,13 @@ class CodexLogs:
         )
         metered = self._keyed or not (limits.get("primary") or limits.get("plan_type"))
         return [Used(Usage(read, output, cached, cache_write_tokens=written), position.get("model"), metered)]
+
+
+def _reset(limits: JsonObject) -> float | None:
+    """When the last of the spent windows resets."""
+    windows = (limits.get(place) or {} for place in ("primary", "secondary"))
+    spent = (window.get("resets_at") for window in windows if (window.get("used_percent") or 0) >= 100)
+    return max(filter(None, spent), default=None)
 
 
 def _mode(context: JsonObject) -> PermissionMode:
