@@ -63,7 +63,13 @@ class Tmux:
         """As a paste, since both CLIs take an Enter that follows quick keys for part of one."""
         self("set-buffer", line, ";", "paste-buffer", "-p")
         self.see(line)
-        self.press("Enter", lambda: line not in self.cursor_line())
+
+        def taken():
+            """The line is empty if the UI made a line break of the key."""
+            here = self.cursor_line().strip()
+            return line not in here and (here or "restored" in self.text)
+
+        self.press("Enter", taken)
 
     def approve(self, text):
         self.see(text)

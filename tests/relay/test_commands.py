@@ -51,7 +51,8 @@ def test_continue_notes_the_limit_and_finishes_the_turn(cli, home, project):
     assert (task["output"], [attempt["provider"] for attempt in task["attempts"]]) == ("Done.", ["api"])
     assert api.requests[0].texts("user") == ["Count once"] and len(spent.requests) == 2
     assert (project / "log").read_text() == "first\nsecond\n"
-    assert "The last turn is finished" in veil("continue").stderr
+    again = veil("continue").stderr
+    assert f"Session {task['session_id']}: Count once" in again and "The last turn is finished" in again
 
 
 @pytest.mark.anyio

@@ -11,6 +11,7 @@ from veil.cli.options import Common, grouped, new_app
 from veil.cli.output import err
 from veil.core.errors import UsageError
 from veil.core.tasks import Task, TurnOptions
+from veil.core.wording import one_line
 
 if TYPE_CHECKING:
     from veil.relay.records import Records
@@ -46,6 +47,7 @@ async def _find(records: "Records", conversation: SessionFlags) -> tuple[str, bo
         await records.linked.catch_up(session_id)
     else:
         session_id = await records.latest()
+    err(f"Session {session_id}: {one_line((await records.runtime.sessions.get(session_id)).title)}", "dim")
     if (link := await records.last_link(session_id)) and await records.note_limit(link):
         title = CLIS[link.type].title
         err(f"{title} has hit a limit. {link.limit}", "yellow")
