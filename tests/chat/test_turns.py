@@ -138,3 +138,12 @@ async def test_a_chat_that_cannot_begin_says_why(model):
     with pytest.raises(NotFound, match="Did you mean 'local'"):
         async with chat(provider="lokal") as seat:
             await seat.see("never")
+
+
+async def test_the_context_report_counts_what_a_small_window_is_offered(model):
+    model.reply = lambda seen: "Hi."
+    configure(providers={"local": model.provider(context_window=12_000)})
+    async with chat() as seat:
+        await seat.do("go", "Hi.")
+        await seat.do("/context", "Window 12,000 tokens")
+        assert f"\n{len(model.requests[-1].tools)} tools " in seat.text

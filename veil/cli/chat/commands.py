@@ -140,7 +140,7 @@ async def _provider(chat: Chat, argument: str) -> None:
         if entry.name == chat.status.provider and entry.cooldown and not more:
             until = describe.moment(entry.cooldown.until)
             chat.view.remark(
-                f"It is in cooldown until {until}. /provider {name} only tries it all the same.", "yellow"
+                f"It is in cooldown until {until}. To try it now: /provider {name} only", "yellow"
             )
     return None
 
@@ -392,4 +392,11 @@ COMMANDS = {
     "/mcp": ChatCommand(_mcp, "List or switch the MCP servers", "[on|off|reconnect NAME]", _servers),
     "/exit": ChatCommand(_exit, "Leave", anytime=True),
 }
-_ALIASES = {"/": "/help", "/?": "/help", "/quit": "/exit", "/clear": "/new", "/continue": "/retry"}
+_ALIASES = {
+    "/": "/help",
+    "/?": "/help",
+    "/quit": "/exit",
+    "/clear": "/new",
+    "/cost": "/usage",
+    "/continue": "/retry",
+}

@@ -53,6 +53,8 @@ async def status(chat: Chat, _: str) -> None:
 
 async def context(chat: Chat, _: str) -> None:
     harness, view = await chat.session.harness(chat.options), await chat.session.view(chat.options)
+    if chat.session.turn is None:
+        await harness.fit_to(chat.status.window)
     specs = harness.tools()
     offered = json.dumps([(spec.name, spec.description, spec.parameters) for spec in specs])
     sizes = Counter({"System prompt": tokens([user_message(harness.system_prompt)])})
