@@ -2,7 +2,9 @@
 
 import json
 import signal
+import sqlite3
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -26,6 +28,27 @@ async def run(runtime, prompts, **order):
 
 def outcomes(lines):
     return [line["output"] or line["status"] for line in lines]
+
+
+async def test_an_item_whose_end_the_queue_could_not_store_gives_its_place_back(home, monkeypatch):
+    """As on a disk that is full for a moment."""
+    monkeypatch.setattr("veil.runtime.queue.worker._ROUND_SECONDS", 0.05)
+
+    def reply(seen):
+        with closing(sqlite3.connect(home / ".veil" / "veil.db.queue", timeout=60)) as queue:
+            queue.execute("""
+                CREATE TRIGGER IF NOT EXISTS no_room BEFORE UPDATE ON workflow_status
+                WHEN NEW.status = 'SUCCESS' AND OLD.owner_xid IN (SELECT * FROM first_owners)
+                BEGIN SELECT RAISE(ABORT, 'database or disk is full'); END
+            """)
+            queue.execute("CREATE TABLE IF NOT EXISTS first_owners AS SELECT owner_xid FROM workflow_status")
+        return seen.prompt.upper()
+
+    with ScriptedModel(reply) as model:
+        configure(providers={"api": model.provider()})
+        async with open_runtime() as runtime:
+            assert outcomes(await run(runtime, "ab", concurrency=1)) == ["A", "B"]
+    assert len(model.requests) == 2
 
 
 async def test_only_what_is_new_or_asked_for_is_paid_for_again():

@@ -214,6 +214,7 @@ class Saboteur:
     def _full_disk(self, run, fault, struck):
         heard = len(run.stderr)
         with self._disk.full(run.process.pid, int(fault.dial**2 * 200_000)):
+            self._log("the disk is full")
             struck.set()
             run.until(lambda: False) if _has_one_task(run) else run.lasts(3)
         return _complains(run, heard, "disk is full", "disk I/O error", "No space left", "File too large")

@@ -32,6 +32,9 @@ class Executor:
     ) -> None:
         self._group, self._loop, self._context = group, asyncio.get_running_loop(), contextvars.copy_context()
         self._accepting = True
+        self._under_way: set[str | None] = set()
+        self._idle: set[str] = set()
+        """The workflows that were pending here and not under way, when that was last looked at."""
 
         @DBOS.workflow(name=TASK, max_recovery_attempts=None)
         async def run_task(task_id: str, queue: str) -> None:
@@ -53,6 +56,20 @@ class Executor:
     def recover(self, executors: list[str]) -> None:
         with explained():
             DBOS.recover_workflows(executors)
+
+    def requeue_lost(self, executor_id: str) -> None:
+        """DBOS leaves a workflow pending if it cannot store its end, as on a full disk. That keeps its place.
+
+        Call this now and then: one that is just starting or ending looks the same for a moment.
+        """
+        with explained():
+            pending = DBOS.list_workflows(
+                status="PENDING", executor_id=executor_id, load_input=False, load_output=False
+            )
+            idle = {w.workflow_id: w.queue_name for w in pending if w.workflow_id not in self._under_way}
+            lost, self._idle = self._idle & idle.keys(), idle.keys() - self._idle
+            for workflow_id in lost:
+                DBOS.resume_workflow(workflow_id, queue_name=idle[workflow_id])
 
     def schedule(
         self, prefix: str, queue: str, wanted: Mapping[str, tuple[str, str | None, JsonObject]]
@@ -93,8 +110,12 @@ class Executor:
             if self._accepting:
                 self._group.start_soon(run)
 
-        self._loop.call_soon_threadsafe(start, context=self._context)
-        await asyncio.wrap_future(done)
+        self._under_way.add(workflow_id := DBOS.workflow_id)
+        try:
+            self._loop.call_soon_threadsafe(start, context=self._context)
+            await asyncio.wrap_future(done)
+        finally:
+            self._under_way.discard(workflow_id)
 
     def _launch(self, dispatch: Dispatch, executor_id: str, queue: str | None) -> None:
         with explained():

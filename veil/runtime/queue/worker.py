@@ -163,6 +163,7 @@ class Worker:
                     await self.schedules.publish(executor)
                 if chores:
                     await self._give_owed_tickets()
+                    await run_sync(executor.requeue_lost, self._me.id)
                     await run_sync(self._dispatch.forget_old)
             await anyio.sleep(_ROUND_SECONDS)
 
