@@ -296,7 +296,8 @@ class Relay:
             lost += [f"Veil cannot enforce the rule {rule}." for rule in odd]
             self._news += lost
             leg = replace(leg, held=True, mode=narrowest(leg.mode, "default") if lost else leg.mode)
-        self._news.append(f"{_title(leg.route)} goes on with the conversation, in {leg.mode} mode.")
+        bound = "at most " if leg.held and leg.mode == "bypassPermissions" else ""  # a UI may refuse it
+        self._news.append(f"{_title(leg.route)} goes on with the conversation, {bound}in {leg.mode} mode.")
         return leg
 
     async def _levelled(self, here: Leg, watcher: SessionWatcher, prompt: tuple[str, ...]) -> Leg:
