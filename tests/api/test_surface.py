@@ -8,7 +8,7 @@ import typer
 
 from veil.api.options import Options
 from veil.cli.main import COMMANDS
-from veil.server.routes import batches, messages, sessions, setup, tasks
+from veil.server.routes import batches, files, messages, sessions, setup, tasks
 
 MADE_BY_VEIL = "Runtime", "Session", "Stream", "Site", "Children"
 
@@ -50,7 +50,7 @@ def surface():
         found.update(
             flags(f"veil {name}", typer.main.get_command(import_module(f"veil.cli.commands.{name}").app))
         )
-    for module in batches, messages, sessions, setup, tasks:
+    for module in batches, files, messages, sessions, setup, tasks:
         found.update(
             {f"{verb} /v1{route.path}": [] for route in module.router.routes for verb in route.methods}
         )
