@@ -38,7 +38,7 @@ async def test_an_item_whose_end_the_queue_could_not_store_gives_its_place_back(
         with closing(sqlite3.connect(home / ".veil" / "veil.db.queue", timeout=60)) as queue:
             queue.execute("""
                 CREATE TRIGGER IF NOT EXISTS no_room BEFORE UPDATE ON workflow_status
-                WHEN NEW.status = 'SUCCESS' AND OLD.owner_xid IN (SELECT * FROM first_owners)
+                WHEN NEW.status IN ('SUCCESS', 'ERROR') AND OLD.owner_xid IN (SELECT * FROM first_owners)
                 BEGIN SELECT RAISE(ABORT, 'database or disk is full'); END
             """)
             queue.execute("CREATE TABLE IF NOT EXISTS first_owners AS SELECT owner_xid FROM workflow_status")
