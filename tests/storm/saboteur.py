@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from tests.storm.world import Patience
 from veil.store.database import BUSY_SECONDS
-from veil.store.leases import STALE_SECONDS
 from veil.testing import Call, Fail, Pause
 
 NO_ENGINE = "none"
@@ -179,13 +179,27 @@ class Saboteur:
         return None
 
     def _stop_worker(self, run, fault, struck):
-        """Most stay stopped for so long that the others take them for dead."""
+        """Most stay stopped until the others have taken their tasks over, and gone on with them."""
+        held = f"""
+            SELECT holder FROM sessions JOIN tasks USING (session_id) JOIN holders ON holder = holders.id
+            WHERE status = 'running' AND folder LIKE '{run.machine.veil}/%'
+        """
         run.process.send_signal(signal.SIGSTOP)
         struck.set()
-        stopped = run.lasts(1 if fault.dial < 0.25 else STALE_SECONDS + 4 * fault.dial)
+        if run.lasts(1) and fault.dial > 0.25:
+            run.until(lambda: self._truce or not self._world.rows(held), 0.2)
+            self._let_work(run)
+        stopped = run.alive
         run.process.send_signal(signal.SIGCONT)
-        run.lasts(2)  # for it to act on what it knew
+        self._let_work(run)  # for it to act on what it knew
         return stopped
+
+    def _let_work(self, run):
+        patience = Patience(
+            lambda: [each for machine in self._world.machines for each in machine.processes()], 3
+        )
+        while patience.lasts() and run.lasts(0.2):
+            pass
 
     def _restart_db(self, run, fault, struck):
         self._world.postgres.stop("immediate" if fault.dial < 0.5 else "fast")
