@@ -4,7 +4,10 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 VEIL = [sys.executable, "-m", "veil"]
 
@@ -40,3 +43,12 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return value
+
+
+def descendants(name):
+    """This process's, by the program's name. One may end while it is looked at."""
+    found = []
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [child] * (child.name() == name)
+    return found

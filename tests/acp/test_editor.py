@@ -132,6 +132,7 @@ async def test_a_sitting_with_approvals_modes_and_a_reload(chain, open_editor, p
         assert editor.text().endswith("From b.") and "Which colour?" in str(b.requests[0].body)
 
 
+@pytest.mark.slow
 async def test_stops_errors_folders_and_the_editors_servers(
     chain, open_editor, project, tmp_path, monkeypatch
 ):
@@ -224,6 +225,7 @@ async def test_stops_errors_folders_and_the_editors_servers(
         assert (await runtime.tasks.list(session_id=session))[0].status == "interrupted"
 
 
+@pytest.mark.slow
 async def test_a_turn_goes_from_claude_to_codex(chain, open_editor, project):
     (project / "a.txt").write_text("one\n")
     _, codex = chain(

@@ -22,6 +22,7 @@ def python(*args):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_example_installs_and_keeps_the_contract(tmp_path, monkeypatch):
     offline = "--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"
     python("pip", "install", *offline, "--target", tmp_path / "site", EXAMPLE)

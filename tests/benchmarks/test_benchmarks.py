@@ -11,12 +11,14 @@ from benchmarks.model import ANSWER, Script, write_files
 from benchmarks.room import Invalid, open_room
 
 
+@pytest.mark.slow
 def test_veil_does_the_work_of_a_task_a_batch_and_a_chat():
     assert loop.per_step(clients.veil(api="responses"), 30) > 0
     assert batches.load(clients.veil(concurrency=3), 3, 2).megabytes > 0
     assert drawing.per_chunk("mixed Markdown", 500) > 0
 
 
+@pytest.mark.slow
 def test_every_step_of_a_long_history_reaches_a_small_model():
     assert engines.long_handover("openai", 32_000, 100_000)["s"] > 0
 

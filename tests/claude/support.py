@@ -1,7 +1,6 @@
 """What several of the Claude tests need."""
 
-import psutil
-
+from tests.support import descendants
 from veil.core.events import Used
 from veil.core.messages import Image, Notice
 from veil_engines.claude.engine import ClaudeEngine
@@ -13,7 +12,7 @@ PIXEL = Image(
 
 
 def running():
-    return [child for child in psutil.Process().children(recursive=True) if child.name() == "claude"]
+    return descendants("claude")
 
 
 class Recorder:

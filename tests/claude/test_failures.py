@@ -103,6 +103,7 @@ async def test_a_stated_reset_time_is_passed_on(chat, model, login, home, subscr
     assert 9000 - 200 < until - time.time() <= 9000 * jitter + 1
 
 
+@pytest.mark.slow
 async def test_pings_are_no_sign_of_life_but_a_slow_tool_is(chat, model):
     model.reply = script(Call("bash", command="sleep 3.2"), ["Half", Fail.stall()], "Taken over.")
     async with chat(claude={"idle_timeout": 3}, fallback=["other"]) as session:

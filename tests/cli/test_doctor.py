@@ -22,6 +22,7 @@ def wrapper(path, text):
 
 
 @pytest.mark.parametrize("engine", ["claude-cli", "codex-cli"])
+@pytest.mark.slow
 def test_a_binary_that_passes_is_remembered_and_no_model_of_the_users_is_asked(chain, cli, project, engine):
     (model,) = chain([], engines=[engine])
     for words in "took over a turn", "before":

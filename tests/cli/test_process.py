@@ -100,6 +100,7 @@ def test_a_terminal_shows_a_countdown(model):
     assert process.returncode == 130
 
 
+@pytest.mark.slow
 def test_the_demo_repairs_its_project_and_touches_nothing_of_the_users(home, project, tmp_path, monkeypatch):
     (home / ".veil").mkdir()
     (home / ".veil/settings.json").write_text("broken")

@@ -5,10 +5,9 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager
 
-import psutil
 import pytest
 
-from tests.support import configure
+from tests.support import configure, descendants
 from veil.core.engine import Site
 from veil.settings.providers import CodexProvider
 from veil.testing import ScriptedModel, script
@@ -24,7 +23,7 @@ def codex(*args, input=""):
 
 def app_servers():
     """npm's Codex is the child of a launcher."""
-    return [child for child in psutil.Process().children(recursive=True) if child.name() == "codex"]
+    return descendants("codex")
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ async def followed(runtime, task_id):
     return [news.message.text async for news in feed if isinstance(news, Recorded)]
 
 
+@pytest.mark.slow
 def test_a_task_needs_no_set_up_and_waits_for_an_approval_across_workers(start, home, monkeypatch):
     Path("anyio.py").write_text("raise SystemExit('A module of the project was imported.')")
     monkeypatch.setattr("tests.support.VEIL", [sys.executable, "-P", "-m", "veil"])
@@ -46,6 +47,7 @@ def test_a_task_needs_no_set_up_and_waits_for_an_approval_across_workers(start, 
     assert not any(b"key-of-this-shell" in path.read_bytes() for path in home.glob(".veil/veil.db*"))
 
 
+@pytest.mark.slow
 def test_a_detached_worker_leaves_when_its_database_is_removed(start, home):
     with ScriptedModel(script(Fail.stall())) as model:
         configure(providers={"api": model.provider()})
@@ -138,6 +140,7 @@ async def test_the_next_worker_goes_on_where_a_killed_one_was(start):
     assert Path("count").read_text() == "x\n"
 
 
+@pytest.mark.slow
 async def test_a_tick_runs_once_on_two_workers_and_never_beside_the_last(start):
     busy, overlaps = [], []
 

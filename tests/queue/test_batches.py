@@ -182,6 +182,7 @@ async def test_a_worktree_that_was_half_made_is_made_again():
                 assert (folder / "kept.txt").read_text() == "kept"
 
 
+@pytest.mark.slow
 def test_the_command_pauses_at_ctrl_c_and_tells_of_failures(start):
     asked, hold = threading.Event(), threading.Event()
 
@@ -232,6 +233,7 @@ def test_a_background_batch_writes_its_output(start):
     assert outcomes(lines_of("out.jsonl")) == ["A", "B"]
 
 
+@pytest.mark.slow
 def test_workers_pause_at_a_limit_and_a_resume_fills_the_output(start):
     spent = True
     with ScriptedModel(lambda seen: Fail.usage_limit() if spent and seen.prompt != "a" else "ok") as model:

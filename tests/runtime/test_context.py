@@ -311,5 +311,6 @@ async def walk(serve, seed, steps=50):
         assert tokens((await runtime.sessions.record(task.session_id)).messages) > 10 * min(WINDOWS.values())
 
 
+@pytest.mark.slow
 async def test_a_long_turn_through_a_random_chain_does_each_step_once(serve):
     await walk(serve, 1)

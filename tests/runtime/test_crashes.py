@@ -52,6 +52,7 @@ def test_a_killed_task_leaves_nothing_running_and_resumes_on_another_engine(chai
 
 
 @pytest.mark.parametrize("engine", ENGINES[1:])
+@pytest.mark.slow
 def test_a_killed_task_resumes_on_the_same_cli(chain, engine):
     (model,) = chain(["Hello.", Call("bash", command=STUBBORN), "Checked."], engines=[engine])
     session = veil_json("task", "hi")["session_id"]

@@ -92,6 +92,7 @@ async def test_a_parent_says_until_when_its_child_sleeps(chain):
     assert text.startswith("default: a hit its usage limit. Waiting until ")
 
 
+@pytest.mark.slow
 def test_a_batch_says_until_when_it_sleeps(chain):
     chain([Fail.usage_limit(7200), "Awake."])
     Path("rows.txt").write_text("row\n")

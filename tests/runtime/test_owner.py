@@ -135,6 +135,7 @@ anyio.run(main)
         assert (await runtime.tasks.wait(task.task_id)).output == "Done."
 
 
+@pytest.mark.slow
 def test_a_first_turn_imports_no_library_on_the_event_loop(chain):
     calls = [
         COUNT,

@@ -11,6 +11,7 @@ from tests.storm import plan, record
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_a_short_storm_violates_nothing(tmp_path):
     """This case has two tasks, both CLIs, both forms of the API, and nine kinds of fault."""
     arguments = "--case", "tasks.21722.1", "--per-case", "10", "--record", tmp_path / "record"

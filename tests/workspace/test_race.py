@@ -45,6 +45,7 @@ def racing(*flags):
             raise
 
 
+@pytest.mark.slow
 def test_three_real_engines_with_one_killed_and_one_wrong(chain, cli, work, home, tmp_path, engines=ENGINES):
     """`a` is wrong, `b`'s CLI is killed in the middle of a command, and `c` is right."""
     others_lost = threading.Event()
