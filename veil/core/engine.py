@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
-from veil.core.events import EngineEvent
 from veil.core.messages import JsonObject, Message, ToolCall, ToolResult
 from veil.core.tools import ToolSpec, Verdict
 from veil.process.children import Children
+
+if TYPE_CHECKING:  # `veil claude` starts its UI without them
+    from veil.core.events import EngineEvent
 
 Stop = Literal["done", "length", "refusal"]
 """Why the model stopped. None of these fails over."""
@@ -111,7 +113,7 @@ class Turn(Protocol):
         already, and the model must see them in its next step.
         """
 
-    async def emit(self, *events: EngineEvent) -> None:
+    async def emit(self, *events: "EngineEvent") -> None:
         """Durable events are committed together before this returns."""
 
     async def call_tool(self, call: ToolCall) -> ToolResult:

@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from veil.core.engine import ForeignSession
 from veil.core.errors import EngineError, VeilError
-from veil.core.events import Used
 from veil.core.messages import JsonObject, Message, ToolCall
 from veil.core.tasks import PermissionMode
+
+if TYPE_CHECKING:
+    from veil.core.events import Used
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,7 +21,7 @@ class Growth:
     position: JsonObject
     """Give it back to get what follows."""
     messages: Sequence[Message] = ()
-    used: Sequence[Used] = ()
+    used: "Sequence[Used]" = ()
     """One for each step, with no price yet."""
     limit: EngineError | None = None
     """The usage limit that it ends with. A passing failure is none."""
