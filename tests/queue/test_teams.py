@@ -12,6 +12,7 @@ from tests.support import configure, wait_for
 from veil.app import open_runtime
 from veil.core.asking import Decision
 from veil.core.tasks import TurnOptions
+from veil.runtime.turn.tool_calls import NOT_RUN
 from veil.testing import Call, Fail, ScriptedModel
 
 TOUCH = Call("bash", command="echo x >> marker")
@@ -186,7 +187,11 @@ async def test_a_background_parent_waits_with_its_child_for_each_approval(team):
 
 async def test_two_children_that_need_approvals_both_get_them(team):
     spawns = [Call("agent_spawn", prompt="hand"), Call("agent_spawn", prompt="hand")]
-    team.model.reply = cast(boss=[spawns, None, lambda seen: " ".join(seen.results)], hand=[TOUCH, "touched"])
+
+    def touch(seen):  # one child's question stops the other, perhaps before its call has started
+        return "touched" if seen.results and seen.results[-1] != NOT_RUN else TOUCH
+
+    team.model.reply = cast(boss=[spawns, None, lambda seen: " ".join(seen.results)], hand=[touch] * 5)
     queue, roster = team.runtime.queue, team.runtime.tasks
     async with queue.serving():
         id = (await queue.submit("boss", TurnOptions(permission_mode="default"))).task_id
