@@ -51,6 +51,13 @@ def other_binaries(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def unknown_servers(monkeypatch):
+    """Ports are reused, so an earlier test's server would pass for this one's. Nor is a slow one given up."""
+    monkeypatch.setattr("veil_engines.openai.discovery._found", {})
+    monkeypatch.setattr("veil_engines.openai.discovery._PATIENCE_SECONDS", 60)
+
+
+@pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     """The working folder."""
     (tmp_path / "project").mkdir()
