@@ -11,6 +11,7 @@ from tests.anycli.support import COUNT, PIXEL, ask, failure, opened
 from tests.support import configure
 from veil.app import open_runtime
 from veil.core.tasks import TurnOptions
+from veil.runtime import asides
 from veil.testing import Call, Fail, ScriptedModel, Think, script
 from veil.testing.actions import End
 from veil_engines.codex import binary
@@ -67,7 +68,7 @@ async def test_under_rules_it_has_only_veils_tools(model):
     declare(model, {"permissions": {"deny": ["bash(touch *)"]}}, bundle_mcp=True)
     async with opened() as session:
         task = await session.run("Count.")
-        assert await session.aside("Why?") == "No."
+        assert await asides.ask(session, "Why?") == "No."
     assert (task.output, len(task.denied), Path("counter").read_text()) == ("Done.", 1, "ran\n")
     assert not Path("marker").exists()
     foreign = [name for name, offer in model.requests[0].offers.items() if offer.namespace != "mcp__veil"]

@@ -10,6 +10,7 @@ from tests.support import configure
 from veil.core.errors import EngineError, UsageError
 from veil.core.messages import Summary
 from veil.core.tasks import TurnOptions
+from veil.runtime import asides
 from veil.testing import Call, Fail, ScriptedModel, script
 
 RESUMING = {"output": "json", "args": ["new"], "resumeArgs": ["resume", "{sessionId}"]}
@@ -117,7 +118,7 @@ async def test_compaction(acme, owns):
         assert any(isinstance(part, Summary) for m in session.messages for part in m.parts) is not owns
         if owns:
             with pytest.raises(UsageError, match="compacts its own"):
-                await session.compact()
+                await asides.compact(session)
     first, *_, last = acme.runs
     assert (first.argv == last.argv, "compacted into this summary" in last.stdin) == (owns, not owns)
 
@@ -134,7 +135,7 @@ async def test_a_side_question_leaves_no_trace(acme):
     acme.declare("One.", "Aside.", "Two.", session_arg="-s", **fields)
     async with opened() as session:
         await session.run("one")
-        assert await session.aside("why?") == "Aside."
+        assert await asides.ask(session, "why?") == "Aside."
         await session.run("two")
         assert [message.text for message in session.messages] == ["one", "One.", "two", "Two."]
     first, aside, second = acme.runs
@@ -143,4 +144,4 @@ async def test_a_side_question_leaves_no_trace(acme):
     acme.declare("One.")
     async with opened(session.id) as session:
         with pytest.raises(EngineError, match="cannot switch its own tools off"):
-            await session.aside("why?")
+            await asides.ask(session, "why?")

@@ -13,6 +13,7 @@ from tests.claude.support import Recorder
 from veil.core.errors import EngineError
 from veil.core.events import QuotaReported
 from veil.core.tasks import TurnOptions
+from veil.runtime import asides
 from veil.testing import Call, End, Fail, Say, Seen, anthropic_messages, script
 from veil.testing.actions import Plan
 
@@ -205,9 +206,9 @@ async def test_a_side_question_finds_the_plan_spent_and_allowing_extra_usage_end
 ):
     model.reply = script(["Aside.", End(plan=Plan(100, extra_usage=True))], "Other.", "Paid for.")
     async with chat(claude=login, fallback=["other"]) as session:
-        assert await session.aside("Well?") == "Aside."
+        assert await asides.ask(session, "Well?") == "Aside."
         with pytest.raises(EngineError, match="extra_usage"):
-            await session.aside("And now?")
+            await asides.ask(session, "And now?")
         assert (await session.run("1")).provider == "other"
     async with chat(claude=login | {"extra_usage": True}, fallback=["other"]) as session:
         assert (await session.run("2")).provider == "claude"

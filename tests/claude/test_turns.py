@@ -10,6 +10,7 @@ import pytest
 from tests.claude.support import running
 from veil.core.messages import Notice
 from veil.core.tasks import TurnOptions
+from veil.runtime import asides
 from veil.testing import Call, End, Fail, Think, script
 
 OTHER = TurnOptions(provider="other")
@@ -143,7 +144,7 @@ async def test_a_side_question_has_no_tools_and_leaves_no_trace(chat, model, hom
     async with chat() as session:
         await session.run("1")
         warm = running()
-        assert await session.aside("By the way?") == "Aside."
+        assert await asides.ask(session, "By the way?") == "Aside."
         assert running() == warm
         await session.run("2")
     *_, aside, last = model.requests

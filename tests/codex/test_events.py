@@ -5,6 +5,7 @@ import pytest
 from veil.core.errors import EngineError
 from veil.core.messages import Notice
 from veil.core.tasks import TurnOptions
+from veil.runtime import asides
 from veil.testing import Call, Fail, Raw, script
 from veil.testing.actions import End
 from veil.tools.python import from_function
@@ -93,7 +94,7 @@ async def test_a_side_question_that_keeps_calling_tools_is_stopped(model, chat):
     model.reply = lambda seen: Call("bash", command="touch marker")
     async with chat() as session:
         with pytest.raises(EngineError, match="kept calling tools"):
-            await session.aside("Well?")
+            await asides.ask(session, "Well?")
 
 
 async def test_a_codex_that_does_not_stop_between_steps_runs_no_tool(model, chat, project, wrapper):

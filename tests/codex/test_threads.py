@@ -8,6 +8,7 @@ from veil.app import open_runtime
 from veil.core.events import TextDelta
 from veil.core.messages import Summary
 from veil.core.tasks import TurnOptions
+from veil.runtime import asides
 from veil.testing import Call, Fail, ScriptedModel, Think, script
 from veil.testing.actions import End
 
@@ -108,7 +109,7 @@ async def test_a_side_question_has_no_tools_and_leaves_no_thread(model, chat, ho
     model.reply = script("One.", "Aside.", "Two.")
     async with chat() as session:
         await session.run("First")
-        assert await session.aside("By the way?") == "Aside."
+        assert await asides.ask(session, "By the way?") == "Aside."
         await session.run("Second")
     first, aside, second = model.requests
     assert not any(item["type"] == "additional_tools" and item["tools"] for item in aside.body["input"])

@@ -7,6 +7,7 @@ import pytest
 from tests.support import configure
 from veil.app import open_runtime
 from veil.core.asking import Decision
+from veil.runtime import asides
 from veil.testing import ENGINES, Call, Fail, ScriptedModel, script
 
 KEY = "sk-dummy-0123456789abcdef"
@@ -178,7 +179,7 @@ async def test_hooks_fire_alike(engine, project):
             task = await session.run("Go.")
             last = model.requests[-1]
             blocked = await session.run("Something forbidden.")
-            await session.compact()
+            await asides.compact(session)
     assert (task.output, blocked.status) == ("Really done.", "failed")
     assert sorted(path.name for path in project.iterdir()) == ["a", "events", "rewritten"]
     said = json.dumps(last.body)

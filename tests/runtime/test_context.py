@@ -15,6 +15,7 @@ from veil.core.messages import Message, Summary, Text, user_message
 from veil.core.sessions import SessionInfo
 from veil.core.tasks import TurnOptions
 from veil.core.tokens import tokens
+from veil.runtime import asides
 from veil.testing import ENGINES, Call, End, Fail, ScriptedModel, script
 from veil.testing.vendors import count_tokens
 
@@ -263,7 +264,7 @@ async def test_a_fork_keeps_the_summary_and_a_rewind_takes_it_back(serve):
 async def test_compact_holds_for_every_model(serve):
     _, b = serve(a=(worker(9), None, {}), b=(worker(9), None, {}))
     async with open_runtime() as runtime, runtime.session(await talk(9000)) as session:
-        assert await session.compact() and not await session.compact()
+        assert await asides.compact(session) and not await asides.compact(session)
         await session.run("Next.", TurnOptions(provider="b"))
     assert [len(b.requests[0].items), effects()] == [2, []]
 

@@ -10,6 +10,7 @@ from veil.core.errors import LimitReached
 from veil.core.events import Sleeping
 from veil.core.messages import Summary, ToolCall, ToolResult
 from veil.core.tasks import TurnOptions
+from veil.runtime import asides
 from veil.runtime.turn.limits import FAILURES, REPEATS, LoopDetector
 from veil.testing import ENGINES, Call, End, Fail
 
@@ -142,7 +143,7 @@ async def test_a_history_is_fitted_before_a_hand_over_and_compact_works(chain, e
     async with open_runtime() as runtime, runtime.session() as session:
         assert (await session.run("Count")).output == "Done."
         assert "In short." in b.requests[-1] and 0 < len(b.requests[-1].results) < 4
-        assert await session.compact()
+        assert await asides.compact(session)
         await session.run("Next")
     assert b.requests[-1].results == [] and "In short." in b.requests[-1] and b.requests[-1].prompt == "Next"
 

@@ -55,7 +55,7 @@ async def test_a_process_crosses_every_engine_and_its_end_is_told(chain):
         with pytest.raises(NotFound, match="no process 7"):
             await runtime.stop_process(session.id, 7)
         await runtime.stop_process(session.id, 1)
-        assert not alive() and not session.processes()[0].running
+        assert not alive() and not session.tools.processes()[0].running
         await session.run("And now?")
     assert "was stopped. process(id=1) shows" in last.requests[-1]
     assert any(isinstance(e, Notice) and e.text.endswith(") was stopped.") for e in events)

@@ -9,6 +9,7 @@ from tests.runtime.steps import COUNT, counter, run, until
 from veil.app import open_runtime
 from veil.core.errors import NotFound, SessionBusy, UsageError
 from veil.core.events import ToolStarted
+from veil.runtime import asides
 from veil.runtime.askers import Postponing, decision
 from veil.testing import ENGINES, Call, Pause
 
@@ -163,7 +164,7 @@ async def test_a_side_question_leaves_no_trace(chain, engine):
     (model,) = chain(["The word is plum.", "It was plum.", "Fine."], engines=[engine])
     async with open_runtime() as runtime, runtime.session() as session:
         await session.run("Pick a word")
-        assert await session.aside("Which word?") == "It was plum."
+        assert await asides.ask(session, "Which word?") == "It was plum."
         await session.run("Thanks")
         assert len(session.messages) == 4
     _, side, after = model.requests

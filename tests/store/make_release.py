@@ -19,6 +19,7 @@ from veil.app import open_runtime
 from veil.core import images
 from veil.core.encoding import dumps
 from veil.core.tasks import TurnOptions
+from veil.runtime import asides
 from veil.runtime.askers import Postponing
 from veil.testing import Call, End, Fail, Plan, ScriptedModel, Think, script
 
@@ -56,7 +57,7 @@ async def work(runtime, model):
             await conversation.run(f"On {name}", TurnOptions(provider=name))
     async with runtime.session() as session:
         await session.run("Remember this", API)
-        await session.compact(API)
+        await asides.compact(session, API)
         await session.run("Taken back", API)
         await runtime.sessions.rewind(session.id)
     model.reply = script(Call("ask_user", question="Which?"), Call("bash", command="echo one"))

@@ -216,7 +216,7 @@ class AcpAgent:
             )
             try:
                 warnings = [*session.config.warnings, *filter(None, [withheld(session.config)])]
-                session.add_servers(read_servers(servers or (), warnings.append))
+                session.tools.add_servers(read_servers(servers or (), warnings.append))
                 spent = Usage() if id is None else (await runtime.sessions.tree(session.id)).spend.usage
                 # Under the editor's name for the folder, which may be a link: it knows its files by that.
                 feed = Feed(self.editor, id or session.id, str(Path(cwd)), lambda: session.messages, spent)

@@ -232,13 +232,15 @@ class SessionPool:
             while len(idle := [id for id in self._warm if self._is_idle(id)]) > MOST_IDLE:
                 await self.release(idle[0])
             await anyio.sleep(self.idle_seconds)
-            while any(process.running for process in session.processes()):
+            while any(process.running for process in session.tools.processes()):
                 await anyio.sleep(self.idle_seconds)
             await self.release(session.id)
 
     def _is_idle(self, id: str) -> bool:
         """Closing it would stop no turn and no background process."""
-        return not (self._supervisor.get(id) or any(each.running for each in self._warm[id][0].processes()))
+        return not (
+            self._supervisor.get(id) or any(each.running for each in self._warm[id][0].tools.processes())
+        )
 
     def _reach(self, task: Task, place: Place) -> Place:
         """A stored task's place, with the trust and the settings file that this process adds."""

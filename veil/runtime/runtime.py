@@ -117,15 +117,17 @@ class Runtime:
     async def processes(self, session_id: str) -> Sequence[ProcessInfo]:
         """A session's background processes. Only the Veil that started them knows of them."""
         id = (await self.sessions.get(session_id)).session_id
-        return [each for held in self.pool.open_sessions if held.id == id for each in held.processes()]
+        return [each for held in self.pool.open_sessions if held.id == id for each in held.tools.processes()]
 
     async def stop_process(self, session_id: str, process_id: int) -> None:
         """Returns once it has ended. Raises `NotFound`."""
         id = (await self.sessions.get(session_id)).session_id
-        session = next((held for held in self.pool.open_sessions if held.id == id and held.processes()), None)
+        session = next(
+            (held for held in self.pool.open_sessions if held.id == id and held.tools.processes()), None
+        )
         if session is None:
             raise NotFound("The session has no processes here. They end when Veil closes the session.")
-        await session.stop_process(process_id)
+        await session.tools.stop_process(process_id)
 
     async def review(
         self, session: Session, provider: str | None, options: TurnOptions, listener: Listener | None = None

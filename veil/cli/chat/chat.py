@@ -220,7 +220,7 @@ class Chat:
             self.view.remark(f"Resume with: veil chat --session {self.session.id}")
 
     def _leave(self, session: Session) -> None:
-        for process in session.processes():
+        for process in session.tools.processes():
             if process.running:
                 self.view.remark(f"This ends with the session: {one_line(process.command)}", "yellow")
 

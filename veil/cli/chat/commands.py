@@ -14,6 +14,7 @@ from veil.core.history import turn_start
 from veil.core.sessions import SessionInfo
 from veil.core.tasks import PermissionMode
 from veil.core.wording import MODES, count, one_line
+from veil.runtime import asides
 from veil.settings import templates
 from veil.settings.loading import routes
 from veil.settings.mistakes import nearest, suggest
@@ -180,7 +181,7 @@ async def _mode(chat: Chat, argument: str) -> None:
 async def _btw(chat: Chat, question: str) -> None:
     if not question:
         raise UsageError("Give a question, as in /btw which files have changed?")
-    chat.view.aside(await chat.session.aside(question, chat.options))
+    chat.view.aside(await asides.ask(chat.session, question, chat.options))
     await chat.tally()
 
 
@@ -193,7 +194,7 @@ async def _wait(chat: Chat, _: str) -> None:
 
 
 async def _compact(chat: Chat, _: str) -> None:
-    if not await chat.session.compact(chat.options):
+    if not await asides.compact(chat.session, chat.options):
         return chat.view.say("There is nothing to compact.")
     chat.status.estimate(chat.session.messages)
     await chat.tally()
@@ -345,7 +346,7 @@ def _servers(chat: Chat, words: list[str]) -> Mapping[str, str]:
 
 
 def _running(chat: Chat, words: list[str]) -> Mapping[str, str]:
-    found = {str(each.id): each.command for each in chat.session.processes() if each.running}
+    found = {str(each.id): each.command for each in chat.session.tools.processes() if each.running}
     return found if words == ["stop"] else {} if words else found | {"stop": "End one"}
 
 

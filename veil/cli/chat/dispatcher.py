@@ -21,6 +21,7 @@ from veil.core.errors import UsageError, VeilError
 from veil.core.messages import ToolCall, ToolResult
 from veil.core.sessions import new_id
 from veil.core.tasks import PermissionMode
+from veil.runtime import asides
 from veil.tools import sandbox
 
 _TICK_SECONDS = 0.1
@@ -153,7 +154,7 @@ class Dispatcher:
         calls, call = self._transcript.calls, ToolCall(new_id(), "bash", {"command": command})
         entry, result = calls.start(call), None
         try:
-            output = await self._chat.session.shell(command, partial(calls.add_output, call.id))
+            output = await asides.shell(self._chat.session, command, partial(calls.add_output, call.id))
             result = ToolResult(call.id, output.text, output.is_error)
         except VeilError as error:
             result = ToolResult(call.id, str(error), is_error=True)
@@ -231,6 +232,6 @@ class Dispatcher:
         return self._transcript.live(activity, self._since, list(self._waiting))
 
     def _status(self) -> str:
-        self._chat.status.processes = sum(each.running for each in self._chat.session.processes())
+        self._chat.status.processes = sum(each.running for each in self._chat.session.tools.processes())
         fields = self._chat.status.fields(self._screen.width)
         return ansi(Text.assemble((" · ", "dim")).join(Text(text, style) for text, style in fields))

@@ -13,6 +13,7 @@ from veil.core.errors import UsageError
 from veil.core.messages import user_message
 from veil.core.tokens import tokens
 from veil.core.wording import MODES, call_line, count, one_line
+from veil.runtime import asides
 from veil.settings import saving
 from veil.settings.sections import Sandbox
 from veil.tools import sandbox as sandboxing
@@ -43,16 +44,16 @@ async def status(chat: Chat, _: str) -> None:
         ("Mode", f"{now.mode}. {MODES[now.mode]}"),
         ("Sandbox", _confinement(agent.sandbox)),
         ("Rules", counts),
-        ("Allowed for now", ", ".join(sorted(session.grants))),
+        ("Allowed for now", ", ".join(sorted(session.tools.grants))),
         ("Settings", ", ".join(map(str, config.files))),
         ("MCP servers", ", ".join(agent.mcp_servers)),
-        ("Processes", "; ".join(one_line(p.command, 60) for p in session.processes() if p.running)),
+        ("Processes", "; ".join(one_line(p.command, 60) for p in session.tools.processes() if p.running)),
     ]
     chat.view.table([row for row in rows if row[1]])
 
 
 async def context(chat: Chat, _: str) -> None:
-    harness, view = await chat.session.harness(chat.options), await chat.session.view(chat.options)
+    harness, view = await chat.session.harness(chat.options), await asides.view(chat.session, chat.options)
     if chat.session.turn is None:
         await harness.fit_to(chat.status.window)
     specs = harness.tools()
@@ -86,7 +87,7 @@ async def context(chat: Chat, _: str) -> None:
 
 
 async def processes(chat: Chat, argument: str) -> None:
-    found = {str(process.id): process for process in chat.session.processes()}
+    found = {str(process.id): process for process in chat.session.tools.processes()}
     match argument.split():
         case [] if found:
             rows = []
@@ -103,7 +104,7 @@ async def processes(chat: Chat, argument: str) -> None:
         case ["stop", id] if id in found:
             if not found[id].running:
                 raise UsageError(f"Process {id} {found[id].state} already.")
-            await chat.session.stop_process(found[id].id)
+            await chat.session.tools.stop_process(found[id].id)
         case _:
             raise UsageError("Give /ps, /ps NUMBER or /ps stop NUMBER, with a number that /ps lists.")
 
@@ -122,7 +123,7 @@ async def sandbox(chat: Chat, argument: str) -> None:
     chat.view.say(f"Sandbox: {_confinement(now)}.")
     if argument and (now.mode == "off") != (argument == "off"):
         raise UsageError("Another setting comes first: the agent's own, --settings, or a VEIL_ variable.")
-    if argument and any(process.running for process in session.processes()):
+    if argument and any(process.running for process in session.tools.processes()):
         chat.view.remark("The running processes stay as they were started. /ps lists them.", "yellow")
     elif not argument and now.mode == "off":
         chat.view.remark(f"{sandboxing.OFFER} /sandbox on turns it on for this project.")
