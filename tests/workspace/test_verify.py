@@ -42,6 +42,26 @@ def test_if_none_passes_the_task_fails_and_can_be_resumed(chain, cli):
     assert cli("tasks", "resume", task["task_id"], "--json").json["verified"] is True
 
 
+@pytest.mark.parametrize("check", ["grpe -q right answer", "bash chekc.sh", "true && ./answer"])
+def test_a_mistyped_check_costs_one_step_and_can_be_corrected_for_free(chain, cli, check):
+    a, b = chain([RIGHT, "Done.", "That looks mistyped."], [])
+    task = cli("task", "Solve it", "--verify", check, "--json", status=1).json
+    assert (task["verified"], task["error"]["kind"]) == (False, "verify")
+    assert f"`{check}` cannot start" in task["error"]["message"] and "stand-in" in a.requests[2].prompt
+    assert cli("tasks", "resume", task["task_id"], "--verify", CHECK, "--json").json["verified"] is True
+    assert (len(a.requests), b.requests) == (3, [])
+
+
+async def test_a_check_may_be_the_agents_to_write_and_its_own_typos_are_ordinary_failures(chain):
+    written, runnable = bash("printf '#!/bin/bash\\ngrpe' > check"), bash("chmod +x check")
+    chain(
+        ["Done.", written, "Written.", runnable, "Runs."],
+        ["Looks fine.", bash("echo true > check"), "Mended."],
+    )
+    task, _ = await run("Write the check", verify="./check")
+    assert (task.verified, kinds(task)) == (True, [("a", "verify"), ("b", None)])
+
+
 @pytest.mark.parametrize(
     ("flags", "check"),
     [(["--max-steps", 2], "false"), (["--timeout", 1], "sleep 600")],

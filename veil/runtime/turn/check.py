@@ -2,13 +2,14 @@
 
 from collections import Counter
 
+from veil.core.errors import VeilError
 from veil.core.messages import Message, Notice, user_message
 from veil.core.tasks import Failure
 from veil.core.wording import count, one_line
 from veil.runtime.turn.failover import Failover
 from veil.runtime.turn.harness import Harness
 from veil.runtime.turn.state import TurnState
-from veil.runtime.workspace.verify import run_command
+from veil.runtime.workspace.verify import not_started, run_command
 
 _SENT_BACK = """\
 The task is not done: the user's check failed. Find the cause and fix it, without weakening the check.
@@ -17,6 +18,14 @@ $ {command}
 <output>
 {output}
 </output>"""
+_NOT_STARTED = """
+
+The check could not start. If it is part of your task to make or install what is missing, do that. \
+If it looks mistyped, say so and change nothing: never make up a stand-in for it."""
+
+
+class BrokenCheck(VeilError):
+    """The check cannot start, and the model has had its chance to supply what is missing."""
 
 
 class Check:
@@ -24,6 +33,8 @@ class Check:
         self._state, self._harness, self._failover = state, harness, failover
         self._failures = Counter[int]()
         """By attempt."""
+        self._missing: str | None = None
+        """Why its last run could not start."""
 
     def command(self, *, changed: bool = False) -> str | None:
         """An agent's own does not run in plan mode, nor after a turn of a chat that `changed` nothing."""
@@ -34,7 +45,7 @@ class Check:
         return None if idle else harness.agent.verify or None
 
     async def passes(self, *, resumed: bool) -> bool:
-        """True also if there is no check. If it fails, the model has been told."""
+        """True also if there is no check. If it fails, the model has been told. Raises `BrokenCheck`."""
         state = self._state
         if (command := self.command(changed=resumed or state.recording.may_have_changed)) is None:
             return True
@@ -44,15 +55,23 @@ class Check:
         await state.recording.before_change()
         output = await run_command(command, await self._harness.gate.shell_context())
         if output is None:
+            self._missing = None
             state.change(verified=True)
             await state.save(Message("note", (Notice("status", f"The check {name} passed."),)))
             return True
+        before, self._missing = self._missing, not_started(output)
+        if self._missing and self._missing == before:
+            why = one_line(state.redact(self._missing), 200)
+            raise BrokenCheck(
+                f"The check {name} cannot start: {why}. Mend that, or resume with another --verify."
+            )
+        told = _SENT_BACK.format(command=command, output=output) + (_NOT_STARTED if self._missing else "")
         self._failures[attempt := len(state.task.attempts)] += 1
         tries, most = self._failures[attempt], self._harness.agent.limits.verify_tries
         ending = one_line(" ".join(state.redact(output).splitlines()[-2:]), 200)
         await state.save(
             Message("note", (Notice("retry", f"The check failed (try {tries} of {most}): {ending}"),)),
-            user_message(state.redact(_SENT_BACK.format(command=command, output=output)), automatic=True),
+            user_message(state.redact(told), automatic=True),
         )
         if tries >= most:
             await self._failover.dismiss(Failure("verify", f"{name} failed {count(tries, 'time')}: {ending}"))

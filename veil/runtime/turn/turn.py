@@ -16,7 +16,7 @@ from veil.core.tasks import Failure, Status, Task
 from veil.core.wording import count
 from veil.runtime.conversation.compaction import Compactor
 from veil.runtime.host import WarmEngines
-from veil.runtime.turn.check import Check
+from veil.runtime.turn.check import BrokenCheck, Check
 from veil.runtime.turn.commands import Expansion
 from veil.runtime.turn.failover import Failover
 from veil.runtime.turn.harness import Harness
@@ -104,6 +104,8 @@ class RunningTurn:
             self.state.change(resets_at=error.resets_at)
             pauses = self._opening.in_batch and error.resets_at is not None
             return Ending("interrupted" if pauses else "failed", error=Failure(error.kind, str(error)))
+        except BrokenCheck as error:
+            return Ending("failed", error=Failure("verify", str(error)))
         except VeilError as error:
             kind = "store" if isinstance(error, StoreError) else "error"
             return Ending("failed", error=Failure(kind, redact(str(error))))

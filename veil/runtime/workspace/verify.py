@@ -13,6 +13,7 @@ _TESTS = re.compile(
     r"(^|[/._-])(tests?|specs?|testdata|conftest|pytest|tox|jest|vitest|snap)([/._-]|$)|[a-z](Tests?|Spec)\."
 )
 _PROGRAM = re.compile(r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*(?:(?:\w*sh|python[\d.]*|node)\s+)?([^\s;&|)]+)")
+_NOT_STARTED = re.compile(r"^bash: (?:line \d+: )?(.*)\n\[Exit status 12[67]\]\Z", re.MULTILINE)
 _RECIPES = {"make": "Makefile", "just": "justfile"} | dict.fromkeys(("npm", "pnpm", "yarn"), "package.json")
 
 
@@ -23,6 +24,11 @@ async def run_command(command: str, context: ToolContext) -> str | None:
     except ToolError as error:
         return str(error)
     return output.text if output.is_error else None
+
+
+def not_started(output: str) -> str | None:
+    """Why bash could not start a program that the command names. A script's own errors have its name."""
+    return found[1] if (found := _NOT_STARTED.search(output)) else None
 
 
 def tests_among(paths: Iterable[str], command: str | None) -> tuple[str, ...]:
