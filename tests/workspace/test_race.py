@@ -123,6 +123,9 @@ def test_without_a_check_the_user_compares_and_picks(chain, cli, work):
     assert sh("cat answer") == b"1\n2\n3\n" and not Path("from-a").exists()
     task = cli("tasks", "show", id, "--json").json
     assert (task["provider"], task["output"]) == ("b", "By b.")
+    *racer_rows, race_row = cli("tasks", "list").out.splitlines()[1:]
+    assert sorted(row.rpartition("  ")[2] for row in racer_rows) == ["Racer a: Fix it", "Racer b: Fix it"]
+    assert "race, b chosen" in race_row
     cli("task", "More", "--session", task["session_id"])
     assert a.requests[-1].texts("assistant")[-1] == "By b." and "in place of any before it" in a.requests[-1]
     cli("sessions", "undo", task["session_id"])

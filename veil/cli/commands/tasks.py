@@ -59,7 +59,7 @@ def _list(common: Common, page: PageFlags, session: str | None, json: bool) -> N
                 task.task_id,
                 describe.status(task),
                 describe.moment(task.updated_at),
-                task.provider,
+                f"race, {task.provider or 'none'} chosen" if task.race else task.provider,
                 describe.dollars(task.usage.cost_usd, task.usage.estimated),
                 one_line(task.title, 50),
             )

@@ -269,7 +269,7 @@ class _Race:
         info = replace(
             log.info,
             session_id=derived_id(racer.task_id),
-            title=f"{racer.name}: {state.task.title}",
+            title=f"Racer {racer.name}: {state.task.title}",
             mode="task",
             cwd=place.cwd,
             parent_id=log.session_id,
@@ -277,7 +277,8 @@ class _Race:
             task_id=racer.task_id,
             rewinds=0,
         )
-        task = replace(new_task(info, request, racer.task_id, state.task.task_id), worktree=None, branch=None)
+        task = new_task(info, request, racer.task_id, state.task.task_id)
+        task = replace(task, title=info.title, worktree=None, branch=None)
         history, here = list(log.messages), state.request.place.cwd
         if _mention(history, here):
             moved = f"For this turn you work in {place.cwd}, a copy of {here}. Change files only in the copy."
