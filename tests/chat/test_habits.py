@@ -9,13 +9,14 @@ from prompt_toolkit.input import create_pipe_input
 
 from tests.chat.seat import CTRL_C, CTRL_G, CTRL_O, DOWN, SHIFT_TAB, Seat, chat
 from tests.support import configure
+from veil.app import open_runtime
 from veil.cli.chat import visual
 from veil.cli.chat.completion import Completions
 from veil.cli.chat.editor import Editor
 from veil.cli.chat.history import PrivateHistory
 from veil.cli.chat.screen import Screen
 from veil.core.errors import UsageError
-from veil.testing import Call, Pause, script
+from veil.testing import Call, End, Pause, Plan, script
 
 UNTIL_GO = "until [ -e go ]; do sleep 0.02; done"
 
@@ -193,3 +194,14 @@ async def test_a_shell_line_during_a_turn_reaches_its_next_step(model):
         go.set()
         await seat.see("Done.")
     assert "<output>\n42\n</output>" in model.requests[1].prompt
+
+
+async def test_the_status_line_forgets_a_plan_that_is_cleared_elsewhere(chain, monkeypatch):
+    monkeypatch.setattr("veil.cli.chat.dispatcher._PLAN_SECONDS", 0.05)
+    chain([["Hello.", End(plan=Plan(100, 10))]], engines=["codex-cli"])
+    async with chat() as seat:
+        await seat.do("Hi", "Hello.")
+        await seat.see("plan 100%")
+        async with open_runtime() as elsewhere:
+            await elsewhere.clear_cooldowns()
+        await seat.until(lambda: "context" in seat.status_line and "plan" not in seat.status_line)

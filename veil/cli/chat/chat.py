@@ -21,7 +21,7 @@ from veil.core.sessions import Branch, SessionInfo
 from veil.core.tasks import Choices, Task, TurnOptions
 from veil.core.usage import Usage
 from veil.core.wording import clock, one_line
-from veil.runtime import routing
+from veil.runtime import providers, routing
 from veil.runtime.runtime import Runtime
 from veil.runtime.session import Session
 from veil.runtime.stored.linked import LinkedSessions
@@ -189,7 +189,12 @@ class Chat:
         """Read what the session has cost, which covers side questions, summaries and other agents."""
         stored = self.session.info.created_at
         self.status.usage = _total(await self.runtime.sessions.tree(self.session.id)) if stored else Usage()
-        self.status.plans = {provider.name: provider.quota for provider in await self.runtime.providers()}
+        await self.read_plans()
+
+    async def read_plans(self) -> None:
+        """Any process may learn more of a plan, or clear what is known."""
+        found = await providers.statuses(self.runtime.host, self.session.config)
+        self.status.plans = {provider.name: provider.quota for provider in found}
 
     async def list_recent(self, *, clis: bool = False) -> None:
         """With `clis`, also the sessions of Claude Code and Codex that Veil does not have yet."""

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from contextlib import suppress
 from functools import partial
 
 import anyio
@@ -17,7 +18,7 @@ from veil.cli.chat.editor import Shortcut
 from veil.cli.chat.mentions import Files
 from veil.cli.chat.screen import Screen
 from veil.cli.chat.transcript import Transcript
-from veil.core.errors import UsageError, VeilError
+from veil.core.errors import StoreError, UsageError, VeilError
 from veil.core.messages import ToolCall, ToolResult
 from veil.core.sessions import new_id
 from veil.core.tasks import PermissionMode
@@ -25,6 +26,7 @@ from veil.runtime import asides
 from veil.tools import sandbox
 
 _TICK_SECONDS = 0.1
+_PLAN_SECONDS = 2
 _AWAY_SECONDS = 5
 """With no key for this long, the user may be looking elsewhere when a turn ends."""
 _CYCLE: tuple[PermissionMode, ...] = "default", "acceptEdits", "plan"
@@ -48,6 +50,8 @@ class Dispatcher:
         self._modes = _CYCLE
         self._cycling = anyio.Lock()
         self._sandbox_offered = False
+        self._drawn = ""
+        """The status line as the screen has it."""
         chat.pick = dialogs.pick
         screen.live, screen.status = self._live, self._status
         screen.editor.completions.files = Files(chat.session.config.cwd)
@@ -71,6 +75,7 @@ class Dispatcher:
 
             self._screen.placeholder = placeholder
             group.start_soon(self._tick)
+            group.start_soon(self._watch_plans)
             self._remember()
             if editor.buffer.text.startswith("/"):  # typed before the commands were known
                 editor.buffer.start_completion()
@@ -226,12 +231,26 @@ class Dispatcher:
             if (self._main is not None or self._asides) and not self._dialogs.open:
                 self._screen.redraw()
 
+    async def _watch_plans(self) -> None:
+        """The figure ages, resets or is cleared while the chat is idle."""
+        while True:
+            await anyio.sleep(_PLAN_SECONDS)
+            if any(self._chat.status.plans.values()):
+                with suppress(StoreError):  # the next turn reports it
+                    await self._chat.read_plans()
+                if self._status_text() != self._drawn and not self._dialogs.open:
+                    self._screen.redraw()
+
     def _live(self) -> list[str]:
         working = self._main is not None and not self._dialogs.open
         activity = "Working" if working else "Working" if self._asides and not self._dialogs.open else None
         return self._transcript.live(activity, self._since, list(self._waiting))
 
     def _status(self) -> str:
+        self._drawn = self._status_text()
+        return self._drawn
+
+    def _status_text(self) -> str:
         self._chat.status.processes = sum(each.running for each in self._chat.session.tools.processes())
         fields = self._chat.status.fields(self._screen.width)
         return ansi(Text.assemble((" · ", "dim")).join(Text(text, style) for text, style in fields))
