@@ -10,7 +10,7 @@ import { cost, count, engine, printable, short } from "./words.js";
 const INPUT_CHARACTERS = 300;
 
 /** Each count is a link to its rows. */
-export function batchCard({ batch_id, title, total, done, counts, tokens, cost_usd, estimated, providers, paused, pause_reason }, refresh, chosen) {
+export function batchCard({ batch_id, title, total, done, counts, tokens, cost_usd, estimated, providers, paused, pause_reason, sleeping_until }, refresh, chosen) {
   const cancel = async () => {
     if (!(await confirmed(`Cancel the ${count(total - done, "unfinished task")} of this batch?`, "Cancel them"))) return;
     await post(`/batches/${batch_id}/cancel`).then(refresh);
@@ -27,7 +27,7 @@ export function batchCard({ batch_id, title, total, done, counts, tokens, cost_u
     h(
       ".row",
       h("a", { href: `#/batches/${batch_id}`, "data-key": batch_id }, h("b", title)),
-      h("span.grow", paused && badge("paused")),
+      h(".grow", paused ? badge("paused") : sleeping_until && standing({ status: "running", sleeping_until })),
       `${done} of ${total}`,
       paused && deliberate("Resume", batch_id, () => post(`/batches/${batch_id}/resume`).then(refresh)),
       done < total && button("Cancel", cancel, ".plain", `${batch_id}-cancel`),
