@@ -1,5 +1,7 @@
 """Reviewing work: a turn's diff with undo, a race with pick, and a worktree."""
 
+from pathlib import Path
+
 from playwright.async_api import expect
 
 from tests.external.web.pages import box, button, check_layout, link_to, opened, send, until, visit
@@ -53,7 +55,14 @@ async def test_a_race_is_compared_and_a_worktree_is_applied(browser, chain, proj
     (project / "retry.py").write_text("DELAY = 1\n")
     sh("git init; git add .; git commit -m Start")
     chain(
-        [writes(retry="DELAY = 60"), "A minute.", writes(notes="# Later"), "Noted."],
+        [
+            writes(retry="DELAY = 60"),
+            "A minute.",
+            writes(notes="# Later"),
+            "Noted.",
+            writes(idea="# No"),
+            "Tried.",
+        ],
         [writes(retry="DELAY = 30", test_retry="pass"), "Half a minute, with a test."],
     )
     async with served(queue=True) as api, opened(browser, link_to(api)) as page:
@@ -94,3 +103,15 @@ async def test_a_race_is_compared_and_a_worktree_is_applied(browser, chain, proj
         assert (project / "notes.py").exists()
         await page.get_by_role("link", name="Transcript").click()
         await until(page, "completed")
+
+        task = await api.ok("POST", "/tasks", {"prompt": "Try it", "worktree": True})
+        path = f"/tasks/{task['task_id']}"
+        await api.until(path, lambda now: now["status"] == "completed")
+        idea = Path((await api.ok("GET", path))["worktree"], "idea.py")
+        await visit(page, path)
+        await button(page, "Discard").click()
+        assert idea.exists()
+        await page.get_by_role("dialog").get_by_role("button", name="Discard").click()
+        await expect(button(page, "Apply")).to_be_hidden()
+        await api.until(path, lambda now: now["worktree"] is None)
+        assert not idea.parent.exists() and not (project / "idea.py").exists()

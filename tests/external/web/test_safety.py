@@ -72,6 +72,7 @@ async def test_approvals_and_the_mode(browser, chain, project):
             Call("bash", command="touch unasked"),
             ["Still working", Pause(threading.Event())],
             Call("bash", command="touch asked"),
+            "Allowed.",
         ],
         mode="default",
     )
@@ -122,6 +123,10 @@ async def test_approvals_and_the_mode(browser, chain, project):
         await page.get_by_label("Permission mode").select_option("Ask first")
         await button(page, "Resume").click()
         await expect(page.locator(".request")).to_contain_text("touch asked")
+        await button(page, "Allow always").click()
+        await until(page, "completed")
+        assert (project / "asked").exists()
+        assert "bash(touch asked)" in (project / ".veil/settings.local.json").read_text()
 
 
 async def test_messages_arrive_once_and_with_their_images(browser, chain):
@@ -211,6 +216,13 @@ async def test_queueing_cancelling_and_answering_tasks(browser, chain):
         await until(page, "completed")
         assert [task["status"] for task in await api.ok("GET", "/tasks")] == ["completed", "cancelled"]
         assert [seen.prompt for seen in model.requests].count("Slow job\nwith a second line") == 1
+
+        task = await api.ok("POST", "/tasks", {"prompt": "Paint the door"})
+        await api.until(f"/tasks/{task['task_id']}", lambda now: now["status"] == "waiting")
+        await visit(page, f"/sessions/{task['session_id']}")
+        await page.locator(".status").get_by_role("button", name="Cancel").click()
+        await until(page, "cancelled")
+        await expect(page.locator(".request")).to_have_count(0)
 
 
 async def test_another_process_that_asks_and_a_server_that_restarts(browser, chain):
