@@ -64,7 +64,7 @@ async def test_a_sitting_with_approvals_modes_and_a_reload(chain, open_editor, p
         session = opened.session_id
         assert (opened.modes.current_mode_id, len(opened.modes.available_modes)) == ("default", 4)
 
-        editor.choices = ["session", "reject", None, "once"]
+        editor.choices = ["session", "reject", None]
         reply = await editor.say(
             session,
             "Fix ",
@@ -94,7 +94,7 @@ async def test_a_sitting_with_approvals_modes_and_a_reload(chain, open_editor, p
         assert calls[6]["content"][0]["content"]["text"].startswith("````\n```\n")
         (edit, options), (shell, _), *_ = editor.asked
         assert (edit.tool_call_id, edit.content[0].new_text) == (calls[2]["tool_call_id"], "one\n2\n")
-        assert [option.kind for option in options] == ["allow_once", "allow_always", "reject_once"]
+        assert [option.kind for option in options] == ["allow_once", *["allow_always"] * 2, "reject_once"]
         assert "touch last" not in shell.title and command in shell.content[0].content.text
         assert sorted(path.name for path in project.iterdir()) == ["a b.txt", "new.txt"]
 
@@ -120,6 +120,31 @@ async def test_a_sitting_with_approvals_modes_and_a_reload(chain, open_editor, p
         await editor.agent.set_session_mode(session_id=session, mode_id="plan")
         await editor.say(session, "red")
         assert a.requests[-1].results[-2] == "red" and "Plan mode" in a.requests[-1].results[-1]
+
+        plan = "## Paint\n\n1. Write `red.txt`"
+        a.reply = script(
+            Call("present_plan", plan="Burn it"),
+            Call("present_plan", plan=plan),
+            Call("write_file", path="red.txt", content="red"),
+            Call("bash", command="touch wet"),
+            Call("bash", command="touch dry"),
+            Call("write_file", path="late.txt", content="x"),
+            "Painted.",
+        )
+
+        async def back_to_plan_mode():
+            await editor.agent.set_session_mode(session_id=session, mode_id="plan")
+            return "once"
+
+        editor.asked, editor.choices = [], ["reject", "session", "always", back_to_plan_mode]
+        await editor.say(session, "Plan it")
+        _, (shown, options), *_ = editor.asked
+        assert (shown.kind, shown.content[0].content.text) == ("switch_mode", plan)
+        assert [option.name for option in options][1:] == ["Carry it out, accepting edits", "Keep planning"]
+        assert "did not approve" in a.requests[-1].results[-6] and "Plan mode" in a.requests[-1].results[-1]
+        assert [one.current_mode_id for one in editor.of("current_mode_update")] == ["acceptEdits", "plan"]
+        assert (project / "red.txt").exists() and not (project / "late.txt").exists()
+        assert "bash(touch wet)" in (project / ".veil/settings.local.json").read_text()
 
         chosen = await editor.agent.set_config_option(session_id=session, config_id="provider", value="b")
         assert [option.current_value for option in chosen.config_options] == ["plan", "b", "large"]

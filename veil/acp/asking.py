@@ -55,11 +55,7 @@ class EditorAsker:
         reason = schema.ContentToolCallContent(content=schema.TextContentBlock(text=plain(approval.reason)))
         content = [*calls.proposal(call, approval.diff, cwd), reason]
         update = schema.ToolCallUpdate(tool_call_id=shown, content=content, **calls.facts(call, cwd))
-        options = [schema.PermissionOption(option_id="once", name="Allow once", kind="allow_once")]
-        if approval.grant:
-            name = f"Allow {one_line(approval.grant, 300)} for this session"
-            options.append(schema.PermissionOption(option_id="session", name=name, kind="allow_always"))
-        options.append(schema.PermissionOption(option_id="reject", name="Reject", kind="reject_once"))
+        options = _options(approval)
         await self._editor.flush()
         try:
             reply = await self._editor.connection.request_permission(self._feed.session_id, update, options)
@@ -70,4 +66,20 @@ class EditorAsker:
                 return Decision("once")
             case schema.AllowedOutcome(option_id="session") if approval.grant:
                 return Decision("session")
+            case schema.AllowedOutcome(option_id="always") if approval.savable:
+                return Decision("always")
         return Decision("deny")
+
+
+def _options(approval: Approval) -> list[schema.PermissionOption]:
+    rule = one_line(approval.grant or "", 300)
+    once, session, reject = "Allow once", f"Allow {rule} for this session", "Reject"
+    if approval.plan is not None:
+        once, session, reject = "Carry it out, asking first", "Carry it out, accepting edits", "Keep planning"
+    option = schema.PermissionOption
+    options = [option(option_id="once", name=once, kind="allow_once")]
+    if approval.grant:
+        options.append(option(option_id="session", name=session, kind="allow_always"))
+    if approval.savable:
+        options.append(option(option_id="always", name=f"Always allow {rule} here", kind="allow_always"))
+    return [*options, option(option_id="reject", name=reject, kind="reject_once")]

@@ -7,6 +7,7 @@ from typing import Any
 
 from acp import schema
 
+from veil.core.asking import PLAN_TOOL
 from veil.core.diffs import hunks
 from veil.core.markdown import fenced
 from veil.core.messages import ToolCall, ToolResult
@@ -32,6 +33,7 @@ _KINDS: dict[str, schema.ToolKind] = {
     "web_fetch": "fetch",
     "web_search": "fetch",
     "todo_write": "think",
+    PLAN_TOOL: "switch_mode",
 }
 _ON_FILES = "read", "edit", "delete", "search"
 
@@ -67,6 +69,9 @@ def proposal(call: ToolCall, diff: str | None, cwd: str) -> list[Content]:
     path = _path(call, cwd)
     if path and diff and (changes := _changes(path, diff)):
         return changes
+    if call.name == PLAN_TOOL:
+        plan = schema.TextContentBlock(text=str(call.arguments.get("plan")))
+        return [schema.ContentToolCallContent(content=plan)]
     if call.name == "bash":
         return [verbatim(str(call.arguments.get("command")))]
     return [verbatim(json.dumps(call.arguments, ensure_ascii=False, indent=2))]

@@ -10,9 +10,9 @@ from acp import RequestError, schema
 from veil.acp.asking import EditorAsker
 from veil.acp.feed import Feed, plain
 from veil.acp.inputs import Block, read_prompt
-from veil.core.asking import Question
+from veil.core.asking import PLAN_TOOL, Question
 from veil.core.errors import SessionBusy, UsageError
-from veil.core.events import Event, TurnStarted
+from veil.core.events import Event, ToolFinished, TurnStarted
 from veil.core.messages import Image
 from veil.core.tasks import PermissionMode, Task, TurnOptions
 from veil.core.wording import MODES
@@ -57,6 +57,7 @@ class EditorSession:
         self._idle = anyio.Event()
         session.subscribe(feed)
         session.subscribe(self._name)
+        session.subscribe(self._leave_plan_mode)
 
     def require_idle(self) -> None:
         if self._turn is not None:
@@ -203,6 +204,11 @@ class EditorSession:
             cached_read_tokens=task.usage.cached_tokens,
         )
         return schema.PromptResponse(stop_reason=reason, usage=usage)
+
+    def _leave_plan_mode(self, event: Event) -> None:
+        presented = isinstance(event, ToolFinished) and event.call.name == PLAN_TOOL
+        if presented and (mode := self.session.mode()) != self._mode:
+            self._show_mode(mode)
 
     def _name(self, event: Event) -> None:
         if isinstance(event, TurnStarted) and not self._titled:
