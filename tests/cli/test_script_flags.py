@@ -81,6 +81,6 @@ def test_bash_completes_commands_flags_and_modes(tmp_path):
     done = shell(
         f'PATH={tmp_path}:$PATH; eval "$(veil completion bash)"\n'
         'try() { COMP_WORDS=(veil "$@"); COMP_CWORD=$#; _veil_completion veil; echo "${COMPREPLY[@]}"; }\n'
-        "try tas; try task --fail; try chat --permission-mode p"
+        "try tas; try task --fail; try chat --permission-mode p; try mistyped --nothing"
     )
-    assert (done.stdout, done.stderr) == ("task tasks\n--fail-on-denial\nplan\n", "")
+    assert (done.stdout, done.stderr) == ("task tasks\n--fail-on-denial\nplan\n\n", "")

@@ -73,6 +73,8 @@ class _Commands(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:  # Tab was pressed, and an error would land in the user's line
+                return None
             if " " in cmd_name.strip():
                 ctx.fail('A prompt needs a command before it, as in `veil task "Fix the failing test"`.')
             if cmd_name in _HABITS:

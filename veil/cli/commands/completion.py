@@ -17,7 +17,10 @@ def completion(shell: Annotated[Literal["bash", "zsh", "fish"], typer.Argument(m
 
     In ~/.bashrc: eval "$(veil completion bash)"
     """
-    out(get_completion_script(prog_name="veil", complete_var=COMPLETION_VARIABLE, shell=shell))
+    script = get_completion_script(prog_name="veil", complete_var=COMPLETION_VARIABLE, shell=shell)
+    if shell == "zsh":  # Typer doubles an apostrophe, which zsh drops without this option
+        script = script.replace("  eval ", "  setopt localoptions rcquotes\n  eval ")
+    out(script)
 
 
 def answer(command: Any, instruction: str) -> int:
