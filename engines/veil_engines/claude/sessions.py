@@ -23,6 +23,7 @@ from veil.core.messages import (
     ToolCall,
     ToolResult,
 )
+from veil_engines import session_log
 from veil_engines.claude import blocks
 
 _SURROUNDINGS = re.compile(
@@ -50,7 +51,7 @@ def as_messages(entries: Iterable[JsonObject], provider: str, tasks: JsonObject)
         try:
             reader.take(entry)
         except (ValueError, LookupError, TypeError, AttributeError):
-            reader.note("warning", "An entry of Claude Code's transcript could not be read, and is left out.")
+            reader.note("warning", f"A part of Claude Code's transcript {session_log.LEFT_OUT}")
     return reader.messages
 
 
@@ -82,8 +83,9 @@ class _Reader:
                 if entry.get("isApiErrorMessage"):
                     self.note("warning", f"Claude Code's turn failed: {_text(entry['message']['content'])}")
             case "assistant":
+                model = entry["message"].get("model")
                 for block in _listed(entry["message"]["content"]):
-                    self._said(block, entry["message"].get("model"))
+                    self._said(block, model if isinstance(model, str) else None)
             case "user" if entry.get("isCompactSummary"):
                 self.note(
                     "compaction", "Claude Code compacted its context. Veil keeps the messages from before."

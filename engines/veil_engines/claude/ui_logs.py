@@ -17,7 +17,7 @@ from veil.core.native import Growth
 from veil.core.usage import Usage
 from veil.core.wording import one_line
 from veil.settings.providers import ClaudeProvider
-from veil_engines import uis
+from veil_engines import session_log, uis
 from veil_engines.claude import sessions, transcript
 from veil_engines.claude.toolset import Toolset
 from veil_engines.claude.ui_arguments import MODES
@@ -26,6 +26,7 @@ _LONGEST_NAME = 200
 """Of a project's folder. Past it, Claude Code 2.1 cuts the name and adds a hash."""
 _TAIL = 1 << 16
 """Claude Code keeps a session's name within this many bytes of the end."""
+_WHOLE_REQUEST = b'{"type":"api-request-blob"'
 
 
 class ClaudeLogs:
@@ -90,11 +91,12 @@ class ClaudeLogs:
         tip = transcript.tip(entries) or position.get("tip")
         if prompts := [one_line(m.text, 200) for m in messages if m.role == "user" and not m.automatic]:
             common["lastPrompt"] = prompts[-1]
-        with path.open("ab") as file:
+        with path.open("a+b") as file:
             if entries:
                 # The UI resumes from the leaf that this entry names, not from the file's last message.
                 entries.append({"type": "last-prompt", "leafUuid": tip} | common)
-                torn = file.tell() > position.get("offset", 0)
+                file.seek(max(0, file.tell() - 1))
+                torn = file.read(1) not in (b"", b"\n")
                 lines = [json.dumps(entry, separators=(",", ":")) + "\n" for entry in entries]
                 file.write(("\n" * torn + "".join(lines)).encode())
             return position | {"path": str(path), "offset": file.tell(), "tip": tip}
@@ -110,17 +112,11 @@ def _folder_name(cwd: str) -> str:
 
 
 def _entries(path: Path, offset: int) -> Iterator[tuple[JsonObject, int]]:
-    """Each whole line with the offset after it. A sub-agent's is empty, and a damaged one has no type."""
-    with path.open("rb") as file:
-        file.seek(offset)
-        while (line := file.readline()).endswith(b"\n"):
-            entry: object = {}
-            if line.strip() and not line.startswith(b'{"type":"api-request-blob"'):  # whole requests
-                entry = None
-                with suppress(ValueError, RecursionError):
-                    entry = json.loads(line)
-            entry = entry if isinstance(entry, dict) else {"uuid": ""}
-            yield {} if entry.get("isSidechain") else entry, file.tell()
+    """Each entry with the offset after it. A sub-agent's is empty, and a damaged one has no type."""
+    for entry, following in session_log.entries(path, offset, unwanted=(_WHOLE_REQUEST,)):
+        if entry is None or not all(isinstance(entry.get(key), str | None) for key in ("uuid", "parentUuid")):
+            entry = {"uuid": ""}
+        yield {} if entry.get("isSidechain") else entry, following
 
 
 def _blocks(entry: JsonObject, kind: str) -> list[JsonObject]:

@@ -1,14 +1,13 @@
 """A thread's log on disk: one JSON entry a line, in a file that may continue another."""
 
-import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from veil.core.errors import NotFound
 from veil.core.messages import JsonObject
+from veil_engines import session_log
 
 Position = str
 """A place in a log, to be stored and given back. Empty is its start."""
@@ -33,15 +32,14 @@ def latest(log: Path) -> Path:
 
 
 def header(log: Path) -> JsonObject:
-    with log.open("rb") as file:
-        match _decode(file.readline()):
-            case {"type": "session_meta", "payload": dict(payload)}:
-                return payload
+    match next((entry for entry, _ in session_log.entries(log) if entry != {}), None):
+        case {"type": "session_meta", "payload": dict(payload)}:
+            return payload
     return {}
 
 
 def entries(log: Path, since: Position = "") -> Iterator[tuple[Any, Position]]:
-    """Each whole line after `since`, with the position after it. A damaged line is None.
+    """Each entry after `since`, with the position after it. Damaged lines are None, and a blank one is empty.
 
     If turns before `since` have been taken back, a `thread_rolled_back` event comes first.
     Raises `OSError`, or `NotFound` if an earlier part of the log is gone.
@@ -51,11 +49,12 @@ def entries(log: Path, since: Position = "") -> Iterator[tuple[Any, Position]]:
     if any(name not in parts or (parts[name][1] or size) < size for name, (_, size) in known.items() if size):
         yield {"type": "event_msg", "payload": {"type": "thread_rolled_back"}}, since
     for name, (path, stop) in parts.items():
-        with path.open("rb") as file:
-            offset = file.seek(known[name][1] or 0) if name in known else 0
-            while (stop is None or offset < stop) and (line := file.readline()).endswith(b"\n"):
-                offset += len(line)
-                yield _decode(line), f"{offset}:{path}"
+        offset = known[name][1] or 0 if name in known else 0
+        for entry, following in session_log.entries(path, offset):
+            if stop is not None and offset >= stop:
+                break
+            offset = following
+            yield entry, f"{offset}:{path}"
 
 
 def _parts(log: Path, stop: int | None) -> dict[str, tuple[Path, int | None]]:
@@ -76,9 +75,3 @@ def _named(log: Path, ending: str) -> list[Path]:
     home = log.parents[1 if log.parent.name == "archived_sessions" else min(4, len(log.parents) - 1)]
     folders = "sessions/*/*/*", "archived_sessions"
     return [file for folder in folders for file in home.glob(f"{folder}/rollout-*{ending}.jsonl")]
-
-
-def _decode(line: bytes) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(line)
-    return None

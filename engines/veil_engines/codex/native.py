@@ -7,7 +7,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from veil.core.encoding import too_deep
 from veil.core.messages import JsonObject, Message, ToolCall
+from veil_engines import session_log
 from veil_engines.codex import items
 from veil_engines.codex.catalog import PATCH
 
@@ -24,11 +26,11 @@ def to_items(messages: Iterable[Message], *, code_mode: bool) -> list[JsonObject
 
 def from_item(item: JsonObject, cwd: Path) -> ToolCall:
     """A logged call, under the name of Veil's tool for the same job if there is one."""
-    call_id = item.get("call_id") or item["id"]
+    call_id = str(item.get("call_id") or item["id"])
     if item["type"] == "local_shell_call":
         action = item["action"]
         return shell_call(call_id, action | {"workdir": action.get("working_directory")}, cwd)
-    name, namespace = item.get("name", "tool_search"), item.get("namespace") or ""
+    name, namespace = str(item.get("name", "tool_search")), item.get("namespace") or ""
     if namespace.startswith("mcp__"):
         name = f"{namespace.removesuffix('__')}__{name}"
     elif namespace == items.NAMESPACE:
@@ -36,7 +38,9 @@ def from_item(item: JsonObject, cwd: Path) -> ToolCall:
     given = {"input": item["input"]} if "input" in item else item["arguments"]
     try:
         call = items.tool_call(call_id, name, json.loads(given) if isinstance(given, str) else given)
-    except ValueError:
+    except (ValueError, RecursionError):
+        call = None
+    if call is None or too_deep(call.arguments, session_log.MAX_DEPTH):
         return ToolCall(call_id, name, {}, malformed=str(given))
     match name, call.arguments:
         case _, {"cmd": _} | {"command": _} if name in _SHELLS:

@@ -28,6 +28,7 @@ from veil.core.messages import (
     ToolCall,
     ToolResult,
 )
+from veil_engines import session_log
 from veil_engines.codex import failures, logfile, native, patches
 from veil_engines.codex.catalog import PATCH
 from veil_engines.codex.logfile import Position
@@ -72,7 +73,7 @@ def read(
         reader = _LogReader(provider, Path(str(logfile.header(log).get("cwd"))), after)
         position, count = since, 0
         for entry, following in logfile.entries(log, since):
-            if not (typed := typed and not _is_typed(entry)):
+            if not (typed := typed and not _is_typed(entry)) and entry != {}:
                 reader.take(entry)
             if final or not reader.open:
                 position, count = following, len(reader.messages)
@@ -120,7 +121,7 @@ class _LogReader:
                 case "compacted", payload:
                     self._compacted(payload.get("message") or "")
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            self._note("warning", "An entry of Codex's log could not be read, and is left out.")
+            self._note("warning", f"A part of Codex's log {session_log.LEFT_OUT}")
 
     def close_calls(self) -> None:
         """Their outcome is unknown, which is how a call with no result reads."""

@@ -73,12 +73,15 @@ class CodexLogs:
             for entry, following in logfile.entries(log, since) if read.position != since else ():
                 match entry:
                     case {"type": "turn_context", "payload": dict(context)}:
-                        moved["model"], mode = context.get("model"), _mode(context)
+                        model, mode = context.get("model"), _mode(context)
+                        moved["model"] = model if isinstance(model, str) else None
                     case {"payload": {"type": "thread_settings_applied", "thread_settings": dict(context)}}:
                         mode = _mode(context)
                     case {"payload": {"type": "token_count"} as event}:
-                        used += self._step(event.get("info") or {}, event.get("rate_limits") or {}, moved)
-                        moved["resets_at"] = _reset(event.get("rate_limits") or {})
+                        limits = event.get("rate_limits") or {}
+                        with suppress(AttributeError, TypeError):  # counts in a form that is not known
+                            used += self._step(event.get("info") or {}, limits, moved)
+                            moved["resets_at"] = _reset(limits)
                 if following == read.position:
                     break
         limit = read.failure if read.failure and read.failure.kind == "quota" else None
@@ -103,7 +106,7 @@ class CodexLogs:
             return []
         position["total"] = total
         read, output, cached, written = (
-            last.get(f"{name}_tokens") or 0
+            count if isinstance(count := last.get(f"{name}_tokens"), int) else 0
             for name in ("input", "output", "cached_input", "cache_write_input")
         )
         metered = self._keyed or not (limits.get("primary") or limits.get("plan_type"))
@@ -135,17 +138,16 @@ def _describe(log: Path, cwd: str | None) -> ForeignSession | None:
     """None for a sub-agent's thread, and for one that nobody has typed in."""
     with suppress(OSError, NotFound):
         header = logfile.header(log)
-        if cwd not in (None, header.get("cwd")) or not isinstance(header.get("source"), str):
+        folder = folder if isinstance(folder := header.get("cwd"), str) else None
+        if cwd not in (None, folder) or not isinstance(header.get("source"), str):
             return None
         for entry, _ in logfile.entries(log):
             match entry:
                 case {"payload": {"item": {"type": "UserMessage", "content": list(content)}}}:
-                    title = " ".join(p["text"] for p in content if isinstance(p, dict) and p.get("text"))
+                    title = " ".join(str(p["text"]) for p in content if isinstance(p, dict) and p.get("text"))
                 case {"payload": {"type": "user_message", "message": str(title)}}:
                     pass
                 case _:
                     continue
-            return ForeignSession(
-                log.stem.partition("_")[0][-36:], title, header.get("cwd"), uis.modified(log)
-            )
+            return ForeignSession(log.stem.partition("_")[0][-36:], title, folder, uis.modified(log))
     return None
