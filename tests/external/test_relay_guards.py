@@ -2,11 +2,13 @@
 
 import json
 import signal
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.external.native_uis import bash, both_codexes, shell
-from tests.external.terminal import alive, npm_codex
+from tests.external.terminal import npm_codex
 from veil.settings import programs
 from veil.testing import Call, Fail
 
@@ -23,13 +25,18 @@ def files(project):
     return {path.name for path in project.iterdir()}
 
 
+def command_line(process):
+    """Empty for one that has just ended."""
+    with suppress(psutil.Error):
+        return " ".join(process.cmdline())
+    return ""
+
+
 def kill_the_hook(user, tmux):
     """Its shell and its client, while Veil has yet to answer."""
     tmux.until((user.home / "checking").exists)
-    hooks = [
-        process for process in tmux.processes() if alive(process) and "hook.sock" in str(process.cmdline())
-    ]
-    hooks = [process for process in hooks if "app-server" not in process.cmdline()]
+    hooks = [process for process in tmux.processes() if "hook.sock" in command_line(process)]
+    hooks = [process for process in hooks if " app-server " not in command_line(process)]
     assert hooks
     for number in signal.SIGSTOP, signal.SIGKILL:
         for process in hooks:
@@ -58,6 +65,26 @@ def test_codex_is_ended_before_a_call_whose_hook_was_killed(user, tmux, project,
     kill_the_hook(user, tmux)
     tmux.see("Type a message")
     assert "Veil's hook was killed" in tmux.text and not files(project)
+
+
+@pytest.mark.parametrize(
+    ("codex", "fate"), [(programs.bundled_codex, "exit 0"), (npm_codex, "kill -9 $$")], ids=["wheel", "npm"]
+)
+def test_codex_runs_no_call_whose_hook_never_reached_veil(user, tmux, project, monkeypatch, codex, fate):
+    def sabotage(seen):
+        bridges = [each for each in tmux.processes() if command_line(each).endswith("hold.sock")]
+        profile.write_text(f"case $BASH_EXECUTION_STRING in *hook.sock*) {fate}; esac")
+        assert bridges
+        for bridge in bridges:
+            bridge.kill()
+        return Call.patch("*** Add File: slipped", "+slipped")
+
+    user.chain("codex", "api", codex=codex, permissions={"deny": ["write_file(slipped)"]})
+    monkeypatch.setenv("BASH_ENV", str(profile := user.write("profile", "")))
+    user.codex.replies += [shell("touch allowed"), sabotage, "It went on."]
+    user.veil("codex", "--dangerously-bypass-approvals-and-sandbox", "Go")
+    tmux.see("It went on." if fate == "exit 0" else "Veil's hook failed")
+    assert files(project) == {"allowed"} and "veil_guard" not in json.dumps(user.codex.steps[0].body)
 
 
 def test_claude_blocks_a_call_whose_hook_was_killed(user, tmux, project):

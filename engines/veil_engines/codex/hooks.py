@@ -56,9 +56,9 @@ class CodexHooks:
                         reason = await objection(patch)
                     case _:
                         reason = "Veil could not read this patch. Use edit_file or write_file."
-                answer.write(json.dumps(_denial(reason) if reason else {}).encode() + b"\n")
+                answer.write(json.dumps(denial(reason) if reason else {}).encode() + b"\n")
 
 
-def _denial(reason: str) -> JsonObject:
+def denial(reason: str) -> JsonObject:
     decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}

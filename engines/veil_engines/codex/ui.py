@@ -22,6 +22,7 @@ from veil.settings.providers import CodexProvider
 from veil_engines import uis
 from veil_engines.codex import lockdown, logfile, native, ui_arguments
 from veil_engines.codex.patches import PLACEHOLDERS
+from veil_engines.codex.ui_backstop import HOOK, Backstop
 from veil_engines.codex.ui_proxy import UiProxy, hook_trust, settings_in
 from veil_engines.codex.ui_socket import Peer, connected, listening
 
@@ -69,14 +70,16 @@ class CodexUi:
             folder = stack.enter_context(socket_folder(self._site.children))
             hooks, address, front = HookSocket(folder), folder / "app.sock", folder / "ui.sock"
             flags = [*overrides, *ui_arguments.for_server(line.given)]
-            if guarded:
-                flags += lockdown.as_flags(_guarding(hooks, watcher.guard))
             self._proxy = proxy = UiProxy(address, watcher, handover)
+            backstop = Backstop(folder, proxy.answer_hook)
+            if guarded:
+                flags += lockdown.as_flags(_guarding(hooks, watcher.guard) | backstop.config)
             for name in PLACEHOLDERS:  # which a sandbox that is killed leaves behind
                 if not os.path.lexists(self._site.cwd / name):
                     stack.enter_context(self._site.children.drafts(self._site.cwd, f"{name}/"))
             # In this order, so that a call which waits for its hook is still held when the server ends.
-            await stack.enter_async_context(hooks.serving(proxy.answer_hook))
+            await stack.enter_async_context(hooks.serving(backstop.answer_hook))
+            await stack.enter_async_context(backstop.serving())
             serving = self._server([program, "app-server", *flags], env, address)
             proxy.halt = (await stack.enter_async_context(serving)).kill
             arguments = ui_arguments.without_folder(line.given)
@@ -199,8 +202,12 @@ class CodexUi:
 
 def _guarding(hooks: HookSocket, guard: UiGuard) -> JsonObject:
     """No hook sees what is typed into a command's terminal, or a search that the provider runs."""
-    hook = [{"hooks": [{"type": "command", "command": hooks.guarding, "timeout": TIMEOUT}]}]
-    values = {"hooks.PreToolUse": hook, "hooks.UserPromptSubmit": hook, "features.unified_exec_tty": False}
+    command = {"type": "command", "command": hooks.guarding, "timeout": TIMEOUT}
+    values = {
+        "hooks.PreToolUse": [{"hooks": [command, HOOK]}],
+        "hooks.UserPromptSubmit": [{"hooks": [command]}],
+        "features.unified_exec_tty": False,
+    }
     offline = any(tool in ("web_search", "web_fetch") for tool, _ in guard.denied)
     return values | ({"web_search": "disabled"} if offline else {})
 

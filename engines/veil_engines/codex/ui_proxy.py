@@ -2,6 +2,7 @@
 
 Codex lets a call through if its hook fails, and skips a hook without a word. So:
 - the hook blocks unless Veil answers, and a call whose hook is killed stays held until the server has ended;
+- a second hook, the `Backstop`, blocks a call whose first hook never reached Veil;
 - before each thread and turn, Codex must still list the hook;
 - the hook also runs for each prompt, and a turn that begins without it ends the UI, as does such a call;
 - a thread that was handed over has the `untrusted` approval policy too, under which no command or patch runs
@@ -26,6 +27,7 @@ from veil.core.wording import call_line
 from veil.process.hooks import TIMEOUT, Answer
 from veil.settings.places import expand_user
 from veil_engines.codex.hooks import is_ours
+from veil_engines.codex.ui_backstop import is_backstop
 from veil_engines.codex.ui_logs import mode_of
 from veil_engines.codex.ui_socket import Peer, connected
 
@@ -104,10 +106,13 @@ class UiProxy:
 
             async def downwards() -> None:
                 async for message in server.messages():
+                    params = message.get("params") or {}
                     if "method" not in message:
                         request = asked.pop(message.get("id"), {})
                         await self._reply(request.get("method"), message, ui, server, group)
-                    elif (decision := self._decide(message["method"], message.get("params") or {})) is None:
+                    elif is_backstop(params.get("run") or {}):
+                        continue  # it says what the first hook says
+                    elif (decision := self._decide(message["method"], params)) is None:
                         await ui.send(message)
                     else:
                         await server.send({"id": message["id"], "result": {"decision": decision}})
@@ -197,7 +202,7 @@ class UiProxy:
             case "thread/settings/updated", {"threadId": id, "threadSettings": dict(settings)}:
                 self._settings[id] = settings_in(settings)
             case "hook/completed", {"run": {"source": "sessionFlags", "status": "failed"}} if self.trust:
-                self._stop("Veil's hook failed, and Codex goes on with a call whose hook has failed.")
+                self._stop("Veil's hook failed.")
             case "item/started", {"item": {"type": "userMessage"}, "threadId": id}:
                 if id in self._unchecked_prompts:
                     self._stop("Codex began a turn without running Veil's hook.")
