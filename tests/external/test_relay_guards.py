@@ -115,6 +115,21 @@ def test_a_ui_that_would_skip_the_hook_gives_way_to_chat(user, tmux, project, fi
     assert "hook" in tmux.text
 
 
+@pytest.mark.parametrize("why", ["sandbox", "allows no other hooks", "must get as a summary"])
+def test_a_ui_that_cannot_take_the_conversation_gives_way_to_chat(user, tmux, why):
+    user.chain("codex", "claude", **({"sandbox": {"mode": "workspace"}} if why == "sandbox" else {}))
+    if "hooks" in why:
+        user.write(".claude/remote-settings.json", {"allowManagedHooksOnly": True})
+    user.codex.replies += [
+        ["word " * (150_000 if "summary" in why else 1), shell("true")],
+        Fail.usage_limit(),
+    ]
+    user.claude.replies += ["Done in chat."]
+    user.veil("codex", "--dangerously-bypass-approvals-and-sandbox", "Go")
+    tmux.see("Done in chat.")
+    assert why in tmux.text and "The conversation goes on in veil chat" in tmux.text
+
+
 def test_codex_is_ended_when_it_begins_to_skip_the_hook(user, tmux, monkeypatch):
     user.chain("codex", "api", codex=npm_codex, permissions={"deny": ["bash(rm *)"]})
     monkeypatch.setenv("BASH_ENV", str(profile := user.write("profile", "")))

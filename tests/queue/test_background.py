@@ -189,3 +189,14 @@ async def test_following_a_task_shows_no_other_turn_of_its_session(chain):
     async with open_runtime() as runtime, runtime.session() as session:
         _, second, _ = [await session.run(prompt) for prompt in ("one", "two", "three")]
         assert await followed(runtime, second.task_id) == ["two", "2"]
+
+
+@pytest.mark.slow
+def test_continue_can_leave_the_open_turn_to_a_worker(start):
+    with ScriptedModel(script(COUNT, Fail(400), "counted")) as model:
+        configure("bypassPermissions", providers={"api": model.provider()})
+        failed = veil_json("task", "count", status=1)
+        assert "an open turn has its prompt" in veil("continue", "--image=a.png").stderr
+        id = veil("continue", "--background").stdout.strip()
+        assert (id, veil_json("tasks", "follow", id)["output"]) == (failed["task_id"], "counted")
+    assert Path("count").read_text() == "x\n"

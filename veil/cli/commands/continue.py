@@ -1,9 +1,12 @@
 """`veil continue`."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from typer.core import TyperCommand
 
 from veil.cli import native
+from veil.cli.background import Background, queue_task
 from veil.cli.flags import Judging, SessionFlags, TurnFlags
 from veil.cli.foreground import Format, Watcher, run_task
 from veil.cli.inputs import read_schema
@@ -20,19 +23,40 @@ if TYPE_CHECKING:
 
 app = new_app()
 
+_FOR_A_NEW_TURN = {
+    **dict.fromkeys(("--image", "--stdin"), "has its prompt. Send more with `veil task --continue`"),
+    **dict.fromkeys(("--worktree", "--race"), "has begun in this folder. Start it anew with `veil task`"),
+    "--batch": "is one task. Run the same `veil task --batch` again to finish a batch",
+}
+"""The flags of `task` that shape how a turn begins, and why an open one cannot take them."""
 
-@app.command("continue")
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for flag in (word.partition("=")[0] for word in args):
+            if why := _FOR_A_NEW_TURN.get(flag):
+                raise UsageError(f"Leave {flag} out: an open turn {why}.")
+        return super().parse_args(ctx, args)
+
+
+@app.command("continue", cls=_Command)
 @grouped
 def carry_on(
-    *, conversation: SessionFlags, choices: TurnFlags, judging: Judging, format: Format, common: Common
+    *,
+    conversation: SessionFlags,
+    choices: TurnFlags,
+    judging: Judging,
+    format: Format,
+    background: Background = False,
+    common: Common,
 ) -> None:
     """Finish the open turn of this folder's latest session, from Veil, Claude Code or Codex.
 
     With no terminal, or with --json, it ends as `veil task` does.
     """
-    if judging.race:
-        raise UsageError("A turn that has begun cannot become a race. Leave --race out.")
     options = judging.added_to(choices.options(read_schema(format.output_schema)))
+    if background:
+        queue_task(common, format, lambda runtime: _in_background(runtime, conversation, options))
     if native.has_terminal() and format == Format():
         native.relay(common, lambda relay: _attended(relay, conversation, options))
     run_task(common, format, lambda runtime, watcher: _unattended(runtime, watcher, conversation, options))
@@ -55,9 +79,8 @@ async def _find(records: "Records", conversation: SessionFlags) -> tuple[str, bo
     return session_id, link is not None
 
 
-async def _unattended(
-    runtime: "Runtime", watcher: Watcher, conversation: SessionFlags, options: TurnOptions
-) -> Task:
+async def _open_turn(runtime: "Runtime", conversation: SessionFlags) -> tuple[Task, str]:
+    """With its folder."""
     from veil.relay.records import Records
 
     records = Records(runtime)
@@ -65,9 +88,22 @@ async def _unattended(
     place = records.place((await runtime.sessions.get(session_id)).cwd)
     if (task := await records.linked.open_turn(session_id, place)) is None:
         raise UsageError(f"The last turn is finished. Go on with `veil task PROMPT --session {session_id}`.")
-    watcher.progress.cwd = place.cwd
-    async with runtime.session(session_id, conversation.agent, "task") as session:
+    return task, place.cwd
+
+
+async def _unattended(
+    runtime: "Runtime", watcher: Watcher, conversation: SessionFlags, options: TurnOptions
+) -> Task:
+    task, watcher.progress.cwd = await _open_turn(runtime, conversation)
+    async with runtime.session(task.session_id, conversation.agent, "task") as session:
         return await session.resume(task.task_id, options, listener=watcher).result()
+
+
+async def _in_background(runtime: "Runtime", conversation: SessionFlags, options: TurnOptions) -> Task:
+    if conversation.agent:
+        raise UsageError("A worker keeps the session's agent. Leave --agent or --background out.")
+    task, _ = await _open_turn(runtime, conversation)
+    return await runtime.queue.requeue(task.task_id, options)
 
 
 async def _attended(relay: "Relay", conversation: SessionFlags, options: TurnOptions) -> "int | ToChat":
