@@ -141,7 +141,9 @@ def test_racers_share_one_policy(chain, cli, project):
     wide = {"permission_mode": "bypassPermissions"}
     rules = {"deny": ["read_file(./notes)", f"read_file(/{project}/untracked)"], "allow": ["read_file"]}
     a, b = chain([calls, "Done."], [calls, "Done."], mode="acceptEdits", a=wide, permissions=rules)
-    id = cli("task", "go", "--race", "a,b", "--json").json["task_id"]
+    task = cli("task", "go", "--race", "a,b", "--json").json
+    id = task["task_id"]
+    assert len(task["subagent_denied"]) == 8 and "Denied   bash(touch ran)" in cli("tasks", "show", id).out
     for name, model in ("a", a), ("b", b):
         assert [text.startswith("Denied") for text in model.requests[-1].results] == [False] + [True] * 4
         assert paths(cli("tasks", "diff", id, name, "--json").json) == ["made"]

@@ -168,11 +168,13 @@ class _Race:
                             group.start_soon(self._run_one, racer, snapshot)
         if self._winner is not None:
             return await self._crown(state.task.racer(self._winner.name))
+        below = await self._races.tasks.list(None, parent_id=state.task.task_id)
+        state.change(subagent_denied=tuple(d for task in below for d in task.denied + task.subagent_denied))
         if not self._command and any(racer.status == "completed" for racer in state.task.race):
             news = Notice("status", "The race is over. The folder is unchanged until you pick a racer.")
             await state.save(Message("note", (news,)))
             return Ending("completed")
-        return await self._lost()
+        return await self._lost(below)
 
     async def _enter_racers(self) -> None:
         state, racers = self._state, []
@@ -312,7 +314,7 @@ class _Race:
             self._log.warn(warning)
         return Ending("completed", state.task.output)
 
-    async def _lost(self) -> Ending:
+    async def _lost(self, below: Sequence[Task]) -> Ending:
         """Raises `LimitReached` or `ChainExhausted` where a later resume can go on."""
         task = self._state.task
         errors = [racer.error or Failure(racer.status, f"It was {racer.status}.") for racer in task.race]
@@ -320,7 +322,7 @@ class _Race:
             await check_allowances(self._log.host.database, task.task_id, self._turn.meter.allowances)
         lines = [f"{racer.name}: {error.message}" for racer, error in zip(task.race, errors, strict=True)]
         text = "\n- ".join(["No racer passed the check." if self._command else "No racer finished.", *lines])
-        resets = [own.resets_at for own in await self._races.tasks.list(None, parent_id=task.task_id)]
+        resets = [own.resets_at for own in below]
         if len(resets) == len(errors) and all(resets):
             raise ChainExhausted(errors[-1].kind, text, min(filter(None, resets)))
         kind = "verify" if any(error.kind == "verify" for error in errors) else errors[-1].kind
