@@ -63,8 +63,10 @@ _HABITS = {
     **dict.fromkeys(("resume", "--resume", "-r"), _RESUME),
     **dict.fromkeys(("exec", "--print", "-p"), _ONE_JOB),
     **dict.fromkeys(("--dangerously-skip-permissions", "--yolo"), _BYPASS),
+    **{name: f"Use `veil sessions {name} ID`, or /{name} in a chat." for name in ("diff", "undo", "redo")},
+    "review": "Use /review in a chat, or `echo /review | veil chat --continue`.",
 }
-"""What users of Claude Code and Codex type, and what does that here."""
+"""What users of the chat, Claude Code and Codex type, and what does that here."""
 
 
 class _Commands(TyperGroup):
