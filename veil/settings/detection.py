@@ -5,7 +5,6 @@ import json
 import os
 import re
 import subprocess
-import tomllib
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
@@ -18,6 +17,7 @@ from veil.core.errors import SettingsError
 from veil.process.children import Children
 from veil.process.presence import present
 from veil.settings import programs
+from veil.settings.files import read_toml
 from veil.settings.loading import Configuration, routes
 from veil.settings.mistakes import spell
 from veil.settings.providers import ClaudeProvider, CodexProvider, OpenAIProvider, Provider
@@ -123,8 +123,8 @@ def _has_codex_login() -> bool:
 
 def _has_own_provider(file: Path) -> bool:
     try:
-        return bool(tomllib.loads(file.read_text("utf-8-sig")).get("model_provider", "openai") != "openai")
-    except (OSError, ValueError):
+        return bool(read_toml(file).get("model_provider", "openai") != "openai")
+    except SettingsError:
         return False
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -26,6 +26,11 @@ MAX_FOLDERS = 1000
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _PLAIN = re.compile(r"([\w-]+: +\w[^#\n]*\n)*")
 _ENTRY = re.compile(r"^([\w-]+):(.*(?:\n(?:[ \t-].*|$))*)", re.MULTILINE)
+_DOTTED = re.compile(
+    rf"""(?:^|[\[{{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){{{MAX_DEPTH}}}""",
+    re.MULTILINE,
+)
+"""A TOML key of too many parts, on which tomllib spends quadratic time and memory."""
 _LENIENT = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
 _HINTS = {
     **dict.fromkeys("'\u2018\u2019\u201c\u201d", 'Use straight double quotes (").'),
@@ -58,15 +63,21 @@ def subfolders(folder: Path) -> list[Path]:
         raise SettingsError(f"{folder}: cannot be read: {error.strerror}.") from None
 
 
-def files_in(place: Path, suffix: str) -> list[Path]:
-    """The files of one kind at or below `place`, in order. Links are followed, each folder once."""
+def files_in(place: Path, suffix: str, left_out: Callable[[Path, str], None]) -> list[Path]:
+    """The files of one kind at or below `place`, in order. Links are followed, each folder once.
+
+    `left_out` is told of `place` if it has too many folders.
+    """
     if place.suffix == suffix and not os.path.isdir(place):  # noqa: PTH112
         return [place]
     found, seen = list[Path](), set[str]()
     for folder, inner, names in os.walk(place, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen or len(seen) >= MAX_FOLDERS:
+        if (real := os.path.realpath(folder)) in seen:
             inner.clear()
             continue
+        if len(seen) > MAX_FOLDERS:
+            left_out(place, f"has more than {MAX_FOLDERS:,} folders. Those from {folder} on are not read.")
+            break
         seen.add(real)
         inner[:] = sorted(name for name in inner if name[0] != ".")
         found += (Path(folder, name) for name in sorted(names) if name.endswith(suffix) and name[0] != ".")
@@ -163,8 +174,9 @@ def read_foreign_object(path: Path, limit: int = MAX_TEXT_BYTES) -> JsonObject:
 def read_toml(path: Path) -> JsonObject:
     import tomllib
 
+    text = read_text(path)
     try:
-        return _shallow(path, tomllib.loads(read_text(path)))
+        return _shallow(path, None if _DOTTED.search(text) else tomllib.loads(text))
     except RecursionError:
         return _shallow(path, None)
     except ValueError as error:

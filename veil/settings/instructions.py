@@ -9,7 +9,7 @@ from typing import Any
 
 from veil.core.errors import SettingsError
 from veil.settings.files import files_in, is_excluded, read_document, read_text
-from veil.settings.inherited.setup import Note, Sources
+from veil.settings.inherited.setup import Note, Sources, leaving_out
 from veil.settings.places import KEY_FILE, absolute, expand_user
 
 MOST_HOPS = 4
@@ -120,7 +120,7 @@ class Instructions:
 
     def _rules(self, rules: Path, folder: Path, bound: Path | None) -> list[Instruction]:
         found = []
-        for path in files_in(rules, ".md"):
+        for path in files_in(rules, ".md", leaving_out(self._note)):
             try:
                 globs = [] if self._refusal(path) else _globs(read_document(path)[0].get("paths"))
             except SettingsError:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from veil.core.errors import SettingsError
 from veil.settings.files import files_in, is_excluded, misnamed, one_text, read_document, subfolders
 from veil.settings.inherited.intake import is_on
-from veil.settings.inherited.setup import Note, Sources
+from veil.settings.inherited.setup import Note, Sources, leaving_out
 
 MAX_DESCRIPTION = 1024
 _DEEPEST = 4
@@ -88,9 +88,7 @@ def nested(sources: Sources, folder: Path) -> dict[str, Skill]:
 def folders(sources: Sources) -> list[Path]:
     """Where the user's skills are. An agent may read the files that they mention."""
     shelves = [shelf.folder for shelf in _user_shelves(sources) if not shelf.commands]
-    return shelves + [
-        path.parent for shelf in shelves for path in _manifests(shelf, lambda _: None, _DEEPEST)
-    ]
+    return shelves + [path.parent for shelf in shelves for path in _manifests(shelf, lambda _: None)]
 
 
 def _shelves(sources: Sources) -> Iterator[_Shelf]:
@@ -141,7 +139,8 @@ def _read(sources: Sources, shelves: Iterator[_Shelf], note: Callable[[Note], No
 
 def _each(sources: Sources, shelves: Iterator[_Shelf], note: Callable[[Note], None]) -> Iterator[Skill]:
     for shelf in shelves:
-        paths = files_in(shelf.folder, ".md") if shelf.commands else _manifests(shelf.folder, note, _DEEPEST)
+        folder = shelf.folder
+        paths = files_in(folder, ".md", leaving_out(note)) if shelf.commands else _manifests(folder, note)
         for path in paths:
             try:
                 if not is_excluded(path, sources.setup.excluded):
@@ -152,21 +151,28 @@ def _each(sources: Sources, shelves: Iterator[_Shelf], note: Callable[[Note], No
                 note(Note(path, "left out", f"{why} The {kind} is left out."))
 
 
-def _manifests(folder: Path, note: Callable[[Note], None], levels: int) -> Iterator[Path]:
-    """Each SKILL.md at or below a folder. There is none inside another skill."""
+def _manifests(
+    folder: Path, note: Callable[[Note], None], levels: int = _DEEPEST, seen: dict[str, int] | None = None
+) -> Iterator[Path]:
+    """Each SKILL.md at or below a folder. There is none inside another skill.
+
+    `seen` says how deep each folder was searched, since links may lead to one again and again.
+    """
+    seen = {} if seen is None else seen
     path = folder / "SKILL.md"
     if os.path.lexists(path) and folder.name != "skills":
         yield path
     elif levels < _DEEPEST and (hint := misnamed(path)):
         note(Note(folder, "left out", hint))
-    elif levels:
+    elif levels > seen.get(real := os.path.realpath(folder), 0):
+        seen[real] = levels
         try:
             inner = subfolders(folder)
         except SettingsError:
             note(Note(folder, "left out", "it cannot be read."))
             return
         for each in inner:
-            yield from _manifests(each, note, levels - 1)
+            yield from _manifests(each, note, levels - 1, seen)
 
 
 def _skill(shelf: _Shelf, path: Path, fields: Mapping[str, Any], body: str) -> Skill:

@@ -3,13 +3,18 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from veil.core.errors import UsageError
+from veil.core.tasks import MAX_PROMPT
 from veil.settings.files import words_of
 from veil.settings.inherited.setup import Sources
 from veil.settings.skills import Skill, discover
+
+_QUOTABLE = 100_000
+"""The characters of arguments in which quotes group words. shlex takes quadratic time for a long one."""
+_MOST_WORDS = 1000
 
 _INVOCATION = re.compile(r"/(\S{1,200})(?:\s+(.*))?", re.DOTALL)
 _SHELL = re.compile(r"^```![ \t]*\n(?P<block>(?s:.*?))\n```|(?<!\S)!`(?P<line>[^`\n]+)`", re.MULTILINE)
@@ -50,30 +55,43 @@ def by_name(sources: Sources) -> dict[str, Skill]:
 
 
 def expand(skill: Skill, arguments: str, project: Path, session_id: str) -> list[Piece]:
-    """Only the file can hold a command. In one, an argument is quoted, so that it stays text."""
+    """Only the file can hold a command. In one, an argument is quoted, so that it stays text.
+
+    Raises `UsageError` if it would be longer than a prompt may be.
+    """
     given = _arguments(skill, arguments)
     fixed = {"CLAUDE_PROJECT_DIR": str(project), "CLAUDE_SESSION_ID": session_id, **skill.places}
     values = given | {f"{{{name}}}": value for name, value in fixed.items()}
-    used = False
+    used, size = False, 0
 
-    def fill(text: str, quote: Callable[[str, str, str], str]) -> str:
+    def fill(text: str, *, is_command: bool = False) -> Piece:
+        quote, scanned = "", 0
+
         def one(found: re.Match[str]) -> str:
-            nonlocal used
+            nonlocal used, size, quote, scanned
             if found[1] == "$" and skill.codex_prompt:
                 return "$"
             if found[1] not in values:
                 return found[0]
-            used = used or found[1] in given
-            return quote(found[1], values[found[1]], text[: found.start()])
+            used, value = used or found[1] in given, values[found[1]]
+            if is_command:
+                quote, scanned = _open_quote(quote + text[scanned : found.start()]), found.start()
+                value = _for_the_shell(found[1], value, quote)
+            if (size := size + len(value)) > MAX_PROMPT:
+                raise UsageError(
+                    f"With these arguments, /{skill.name} has more than {MAX_PROMPT:,} characters. "
+                    "Put them in a file, and name that."
+                )
+            return value
 
-        return _PLACEHOLDER.sub(one, text)
+        return Piece(_PLACEHOLDER.sub(one, text), is_command)
 
     pieces, end = [], 0
     for found in () if skill.codex_prompt else _SHELL.finditer(skill.body):
-        pieces.append(Piece(fill(skill.body[end : found.start()], _as_it_is)))
-        pieces.append(Piece(fill(found["block"] or found["line"] or "", _for_the_shell), is_command=True))
+        pieces.append(fill(skill.body[end : found.start()]))
+        pieces.append(fill(found["block"] or found["line"] or "", is_command=True))
         end = found.end()
-    pieces.append(Piece(fill(skill.body[end:], _as_it_is)))
+    pieces.append(fill(skill.body[end:]))
     return [*pieces, Piece(f"\n\nARGUMENTS: {arguments}")] if arguments and not used else pieces
 
 
@@ -92,18 +110,20 @@ def _arguments(skill: Skill, arguments: str) -> dict[str, str]:
 
 
 def _words(arguments: str) -> list[str]:
+    if len(arguments) > _QUOTABLE:
+        return arguments.split(maxsplit=_MOST_WORDS)
     try:
         return shlex.split(arguments)
     except ValueError:  # as in "what's new"
         return arguments.split()
 
 
-def _as_it_is(name: str, value: str, before: str) -> str:
-    return value
+def _open_quote(command: str) -> str:
+    return next((found["open"] for found in _QUOTED.finditer(command) if found["open"]), "")
 
 
-def _for_the_shell(name: str, value: str, before: str) -> str:
-    match next((found["open"] for found in _QUOTED.finditer(before) if found["open"]), None):
+def _for_the_shell(name: str, value: str, quote: str) -> str:
+    match quote:
         case "'":
             return value.replace("'", "'\\''")
         case '"':

@@ -12,7 +12,7 @@ from veil.core.messages import JsonObject
 from veil.settings.files import files_in, one_text, read_document, read_toml, words_of
 from veil.settings.inherited import claude, codex
 from veil.settings.inherited.intake import Intake, items
-from veil.settings.inherited.setup import Note, Setup, Sources
+from veil.settings.inherited.setup import Note, Setup, Sources, leaving_out
 from veil.settings.models import Settings
 
 GRANTING = ("hooks", "mcpServers", "mcp_servers", "permissionMode")
@@ -52,7 +52,7 @@ def read(sources: Sources, path: Path, trusted: bool, *, own: bool = False, **mo
 def discover(sources: Sources, note: Callable[[Note], None] = lambda _: None) -> dict[str, AgentFile]:
     """The CLIs' agents by name. Later wins: plugins', Codex's, Claude Code's; the user's, the project's."""
     found: dict[str, AgentFile] = {}
-    for path, trusted, prefix, more in _candidates(sources):
+    for path, trusted, prefix, more in _candidates(sources, leaving_out(note)):
         try:
             file = read(sources, path, trusted, **more)
         except SettingsError as error:
@@ -70,10 +70,12 @@ def discover(sources: Sources, note: Callable[[Note], None] = lambda _: None) ->
     return found
 
 
-def _candidates(sources: Sources) -> Iterator[tuple[Path, bool, str, JsonObject]]:
+def _candidates(
+    sources: Sources, left_out: Callable[[Path, str], None]
+) -> Iterator[tuple[Path, bool, str, JsonObject]]:
     setup = sources.setup
     for plugin in setup.plugins:
-        for path in (path for place in plugin.agents for path in files_in(place, ".md")):
+        for path in (path for place in plugin.agents for path in files_in(place, ".md", left_out)):
             yield path, True, f"{plugin.name}:", {"variables": plugin.variables}
     declared = {role.path for role in setup.roles}
     for cli, home, suffix in (("codex", sources.codex_home, ".toml"), ("claude", sources.claude_home, ".md")):
@@ -88,7 +90,7 @@ def _candidates(sources: Sources) -> Iterator[tuple[Path, bool, str, JsonObject]
             )
         folders = {home: True} | dict.fromkeys(sources.settings_folders(f".{cli}"), setup.trusted)
         for folder, trusted in folders.items():
-            paths = files_in(folder / "agents", suffix)
+            paths = files_in(folder / "agents", suffix, left_out)
             yield from ((path, trusted, "", {}) for path in paths if path not in declared)
 
 

@@ -14,7 +14,7 @@ from veil.core.errors import SettingsError
 from veil.core.messages import JsonObject
 from veil.settings.files import files_in, read_foreign_object, read_text, read_toml
 from veil.settings.inherited.intake import Intake, items, table
-from veil.settings.inherited.setup import Action, Role, Setup
+from veil.settings.inherited.setup import Action, Role, Setup, leaving_out
 from veil.settings.places import Places, absolute
 
 MOST_SPELLINGS = 256
@@ -43,6 +43,7 @@ def read(places: Places, setup: Setup) -> None:
                 states |= table(table(data.get("hooks")).get("state"))
     off = {key for key, state in states.items() if isinstance(state, dict) and state.get("enabled") is False}
     known: dict[str, JsonObject] = {}
+    unenforced = leaving_out(setup.notes.append, "unenforced")
     for intake, data in files:
         _config(intake, data)
         servers(intake, data.get("mcp_servers"), known)
@@ -51,7 +52,7 @@ def read(places: Places, setup: Setup) -> None:
             if hooks_on:
                 _hooks(source, holder.get("hooks"), off)
             source.close()
-        for path in files_in(intake.path.with_name("rules"), ".rules"):
+        for path in files_in(intake.path.with_name("rules"), ".rules", unenforced):
             _rules(Intake(setup, "codex", path, intake.trusted))
 
 

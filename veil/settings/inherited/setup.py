@@ -1,6 +1,6 @@
 """What Veil took from the CLIs' files, and what it left out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -32,6 +32,10 @@ class Note:
 
     def __str__(self) -> str:
         return f"{self.path}: {self.text}"
+
+
+def leaving_out(note: Callable[[Note], None], fate: Fate = "left out") -> Callable[[Path, str], None]:
+    return lambda path, why: note(Note(path, fate, why))
 
 
 @dataclass(frozen=True, slots=True)
