@@ -1,7 +1,10 @@
 """Where `veil` and `python -m veil` start."""
 
+import gc
+
 
 def main() -> None:
+    gc.disable()  # until the command's modules are loaded: see `veil.cli.running.importing`
     try:
         from veil.cli.main import main
     except KeyboardInterrupt:

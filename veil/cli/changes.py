@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veil.cli import describe
-from veil.cli.options import Common, Json, grouped
+from veil.cli.options import Common, Json, SessionId, grouped
 from veil.cli.output import Style, err, out, out_json
 from veil.cli.running import run
-from veil.cli.transfer import SessionId
 from veil.core.changes import Changes, some
 from veil.core.tasks import Racer
 from veil.core.wording import count, one_line

@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 import typer
 from typer.core import TyperCommand
 
-from veil.cli.options import Common, grouped
+from veil.cli.options import Common, SessionId, grouped
 from veil.cli.output import err, is_terminal
 from veil.cli.running import importing, stop_signals, working_folder
-from veil.cli.transfer import SessionId
 from veil.core.errors import UsageError
 
 if TYPE_CHECKING:

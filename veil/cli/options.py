@@ -70,6 +70,7 @@ SettingsFile = Annotated[
 ]
 Trust = Annotated[bool, typer.Option("--trust", callback=_inherit, help="Trust this project for this run.")]
 Json = Annotated[bool, typer.Option("--json", callback=_inherit, help="Print the result as JSON.")]
+SessionId = Annotated[str, typer.Argument(metavar="ID", help="A session's id, or four or more of its start.")]
 
 
 @dataclass(frozen=True)

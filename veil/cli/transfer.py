@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from veil.cli import describe
-from veil.cli.options import Common, Json, grouped
+from veil.cli.options import Common, Json, SessionId, grouped
 from veil.cli.output import err, out, out_json, out_table, write
 from veil.cli.running import run
 from veil.core.errors import NotFound, SessionBusy, UsageError
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from veil.runtime.runtime import Runtime
     from veil.runtime.stored.export import Export
     from veil.runtime.stored.importing import Importable, Imported
-
-SessionId = Annotated[str, typer.Argument(metavar="ID", help="A session's id, or four or more of its start.")]
 
 
 @grouped

@@ -102,7 +102,9 @@ class CliProvider(Provider, _EitherCase):
     input: Literal["stdin", "arg"] = "stdin"
     working_folder: Literal["project", "scratch"] = "project"
     serialize: bool = Field(default=False, description="One run of this command at a time.")
-    watchdog: Annotated[Silence, BeforeValidator(_both, json_schema_input_type=Silence | float)] = Silence()
+    watchdog: Annotated[Silence, BeforeValidator(_both, json_schema_input_type=Silence | float)] = (
+        Silence.model_construct()
+    )
     runtime_artifact: Artifact | None = None
 
     base_url: Url | None = None
@@ -121,7 +123,7 @@ class CliProvider(Provider, _EitherCase):
     )
     reasoning_fields: Selectors = ()
     session_id_fields: Selectors = ("session_id", "sessionId", "conversation_id", "thread_id")
-    usage_fields: UsageFields = UsageFields()
+    usage_fields: UsageFields = UsageFields.model_construct()
     error_fields: Selectors = (
         *("error.message", "message if type=error", "message if status=error", "error"),
         *("result if is_error=true", "is_error if is_error=true"),

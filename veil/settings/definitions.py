@@ -80,7 +80,8 @@ class Definition(AgentOptions):
     """An agent's options, and its overrides for each mode."""
 
     description: str = Field(default="", description="What it is for. Other agents choose it by this.")
-    chat: AgentOptions = AgentOptions()
-    task: AgentOptions = AgentOptions()
-    subagent: AgentOptions = AgentOptions()
-    daemon: Daemon = Daemon()
+    # Without validation, which would build these models' validators at every start.
+    chat: AgentOptions = AgentOptions.model_construct()
+    task: AgentOptions = AgentOptions.model_construct()
+    subagent: AgentOptions = AgentOptions.model_construct()
+    daemon: Daemon = Daemon.model_construct()

@@ -13,7 +13,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
+    ValidationError,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
@@ -52,13 +52,18 @@ class Section(BaseModel):
                 )
         return data
 
-    @field_validator("*", mode="wrap")
+    @model_validator(mode="wrap")
     @classmethod
-    def _no_truth_for_a_number(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
-        value = validate(given)
-        if isinstance(given, bool) and not isinstance(value, bool):
-            raise ValueError("must be a number.")
-        return value
+    def _no_truth_for_a_number(cls, data: Any, validate: Callable[[Any], Any]) -> Any:
+        """On the model, since a validator on each field takes as long to build as all the rest."""
+        section = validate(data)
+        for key, given in data.items() if isinstance(data, dict) else ():
+            if isinstance(given, bool) and type(getattr(section, key, given)) in (int, float):
+                why = {"error": ValueError("must be a number.")}
+                raise ValidationError.from_exception_data(
+                    cls.__name__, [{"type": "value_error", "loc": (key,), "input": given, "ctx": why}]
+                )
+        return section
 
 
 class Prices(Section):

@@ -19,7 +19,6 @@ from veil.process.hooks import TIMEOUT, HookSocket, socket_folder
 from veil.settings import programs
 from veil.settings.providers import ClaudeProvider
 from veil_engines import uis
-from veil_engines.claude.sessions import GO_ON
 from veil_engines.claude.ui_arguments import Argument, settings_of, split
 
 _KEY_VARIABLE = "VEIL_CLAUDE_API_KEY"
@@ -71,6 +70,8 @@ class ClaudeUi:
             if handover:
                 flags += await self._hand_over(watcher, handover, arguments, scratch)
                 if handover.go_on:
+                    from veil_engines.claude.sessions import GO_ON
+
                     env |= {"CLAUDE_CODE_RESUME_INTERRUPTED_TURN": "1", "CLAUDE_CODE_RESUME_PROMPT": GO_ON}
             words = [word for argument in arguments for word in argument.words]
             argv = [program, *flags, *words, *(handover.prompt if handover else ())]

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veil.cli import changes, describe, native, transfer
-from veil.cli.options import Common, Json, PageFlags, grouped, new_app
+from veil.cli.options import Common, Json, PageFlags, SessionId, grouped, new_app
 from veil.cli.output import out, out_json, out_table
 from veil.cli.running import run, working_folder
 from veil.cli.transcript import print_transcript
-from veil.cli.transfer import SessionId
 from veil.core.errors import UsageError
 from veil.core.sessions import Rewind, Rewound, SessionInfo
 from veil.core.usage import Usage
