@@ -157,4 +157,5 @@ def test_a_batch_pauses_with_its_rows_unspent(chain):
     left = 28
     assert veil(*command).returncode == 0
     assert [line["output"] for line in lines_of("out.jsonl")] == [f"ROW {n}" for n in range(30)]
-    assert [seen.prompt for seen in first.requests[3:]] == [f"row {n}" for n in range(2, 30)]
+    # Each once. A row that had left the queue as the batch paused comes before the interrupted one.
+    assert sorted(seen.prompt for seen in first.requests[3:]) == sorted(f"row {n}" for n in range(2, 30))
