@@ -8,19 +8,22 @@ import pytest
 from tests.cli.conftest import cli, model  # noqa: F401
 from tests.inherited.planting import document, plant
 from tests.inherited.test_commands import pieces
+from veil.cli import inventory
 from veil.core.errors import SettingsError
 from veil.settings import files, skills
 from veil.settings.loading import load
 
 
-def test_folders_past_the_limit_are_named(cli, model, monkeypatch):  # noqa: F811
+def test_folders_past_the_limit_are_named(monkeypatch):
     monkeypatch.setattr(files, "MAX_FOLDERS", 2)
     places = ".claude/commands", ".claude/agents", ".claude/rules", ".codex/rules"
     plant({f"{place}/{name}/{name}.md": document(description="x") for place in places for name in "abc"})
-    report = " ".join(cli("doctor").out.split())
+    config = load(Path())
+    found = {finding.topic: finding.text for finding in inventory.findings(config)}
+    report = found["left out"] + found["guard"]
     assert [place for place in places if f"{place}: has more than 2 folders" not in report] == []
-    assert list(skills.discover(load(Path()))) == ["a:a", "b:b"]
-    assert ".codex/rules: has more than 2 folders" in cli("task", "Go").err
+    assert list(skills.discover(config)) == ["a:a", "b:b"]
+    assert ".codex/rules: has more than 2 folders" in found["guard"]
 
 
 def test_links_in_a_circle_are_searched_once(project, monkeypatch):

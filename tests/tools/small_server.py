@@ -28,6 +28,11 @@ def run(name, arguments):
     if name == "grow":
         tools["grown"] = {}
         send(method="notifications/tools/list_changed")
+    if "depth" in arguments:
+        return {
+            "content": [],
+            "_meta": json.loads('{"a":' * arguments["depth"] + "1" + "}" * arguments["depth"]),
+        }
     if "result" in arguments:
         return arguments["result"]
     if "request" in arguments:

@@ -1,6 +1,7 @@
 """PDFs, notebooks, near misses, and pages that follow the window."""
 
 import json
+import os
 import tracemalloc
 from pathlib import Path
 
@@ -36,6 +37,8 @@ async def test_a_pdf_gives_its_text_by_page(call):
     assert "scan" in await call("read_file", path="a.pdf", offset=3)
     assert "password" in await call.error("read_file", path="locked.pdf")
     assert "cannot be read as a PDF" in await call.error("read_file", path="cut.pdf")
+    os.truncate("cut.pdf", 300 << 20)
+    assert "over 256 MiB" in await call.error("read_file", path="cut.pdf")
 
 
 async def test_a_notebook_is_read_and_edited_as_cells(call):

@@ -81,6 +81,15 @@ async def test_switching_dying_and_reconnecting(children):
             await box.reconnect("t")
 
 
+async def test_a_reply_that_is_nested_too_deeply_is_not_waited_for(children):
+    warnings = []
+    async with toolbox(children, warnings, mcp_servers={"s": SMALL}) as box:
+        call = Caller(children, box)
+        assert await call("mcp__s__about", depth=198) == "[No output]"
+        assert "was lost" in await call.error("mcp__s__about", depth=199)
+    assert "more than 200 levels deep" in warnings[0]
+
+
 async def test_a_server_that_cannot_start_costs_one_warning(children, capfd):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

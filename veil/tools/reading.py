@@ -22,6 +22,8 @@ PAGE_LINES = 2000
 PAGE_CHARACTERS = 48_000
 LINE_BYTES = 4000
 PDF_PAGES = 50
+PDF_BYTES = 256 << 20
+"""pypdf searches all of a damaged one."""
 
 _BLOCK = 1 << 18
 _LONGEST_KEY = 1000
@@ -47,6 +49,10 @@ async def read_file(arguments: Read, context: ToolContext) -> Output:
             if images.media_type(start):
                 read = partial(_image, file, size, arguments)
             elif start.startswith(b"%PDF-"):
+                if size > PDF_BYTES:
+                    raise ToolError(
+                        f"{arguments.path} is over {PDF_BYTES >> 20} MiB. Get its text with bash (pdftotext)."
+                    )
                 read = partial(_pdf, file, arguments, context)
             elif b"\0" in start:
                 raise ToolError(
@@ -132,7 +138,7 @@ def _pdf(file: BinaryIO, arguments: Read, context: ToolContext) -> Output:
     except pypdf.errors.FileNotDecryptedError:
         raise ToolError(f"{arguments.path} needs a password. Ask the user for a copy without one.") from None
     except Exception as error:  # noqa: BLE001 (a damaged file can raise anything in pypdf)
-        raise ToolError(f"{arguments.path} cannot be read as a PDF: {error}.") from None
+        raise ToolError(f"{arguments.path} cannot be read as a PDF: {str(error).rstrip('.')}.") from None
     if not shown:
         raise ToolError(f"The PDF ends before page {first}: it has {total}.")
     if first + len(shown) <= total:

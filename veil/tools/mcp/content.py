@@ -93,6 +93,8 @@ def _adds_to(blocks: Sequence[types.ContentBlock], structured: Any) -> bool:
         if isinstance(block, types.TextContent):
             with suppress(ValueError, RecursionError):
                 decoded.append(json.loads(block.text))
+    if structured in decoded:  # the form that the protocol asks for, and far quicker to see
+        return False
     sent = [block.model_dump(mode="json", exclude_none=True) for block in blocks]
     return not blocks or not Counter(_words(structured)) <= Counter(_words(sent)) | Counter(_words(decoded))
 

@@ -15,10 +15,14 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
+from veil.core.encoding import too_deep
 from veil.process import proxies, stdio
 from veil.process.children import Children
 from veil.settings.places import expand_user
 from veil.settings.sections import McpServer
+
+MAX_DEPTH = 200
+"""The most that pydantic parses."""
 
 _Incoming = SessionMessage | Exception
 
@@ -111,10 +115,12 @@ async def _receive(
         try:
             async for line in stdio.lines(process.stdout):
                 # Many servers also print banners and logs here.
-                with suppress(ValueError, RecursionError, anyio.BrokenResourceError):
+                with suppress(ValueError, anyio.BrokenResourceError):
                     await deliver.send(_message(line.decode(errors="replace")))
         except stdio.LineTooLong as error:
             reason = f"it sent {error}"
+        except RecursionError:  # if it were passed over, its call would wait for its timeout
+            reason = f"it sent a message more than {MAX_DEPTH} levels deep"
         group.cancel_scope.deadline = anyio.current_time() + 1
     words = " ".join(str(last_words).split())
     lost(f"{reason}, after printing: {words}" if words else reason)
@@ -125,6 +131,8 @@ def _message(line: str) -> SessionMessage:
     try:
         return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
     except ValueError:
+        if too_deep(value := json.loads(line), MAX_DEPTH):
+            raise RecursionError from None
         # JavaScript leaves half a surrogate pair where it cuts a text, and pydantic refuses that.
-        whole = json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace")
+        whole = json.dumps(value, ensure_ascii=False).encode(errors="replace")
         return SessionMessage(jsonrpc_message_adapter.validate_json(whole, by_name=False))
