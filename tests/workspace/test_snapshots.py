@@ -256,3 +256,24 @@ async def test_snapshots_go_with_their_session_and_by_age_and_size(log, children
     sh("touch -t 202001010000 ~/.veil/snapshots/pruned")
     await undo.prune(children, own)
     assert not list(own.glob("snapshots/*/objects"))
+
+
+async def test_files_too_many_folders_deep_are_left_alone(log):
+    near, far = (Path(*"d" * levels, "file") for levels in (100, 101))
+    async with turn(log):
+        far.parent.mkdir(parents=True)
+        near.write_text("covered")
+        far.write_text("not covered")
+    await log.undo()
+    assert (near.exists(), far.exists()) == (False, True)
+
+
+async def test_an_undo_holds_few_files_in_memory_at_once(log, monkeypatch):
+    sh("for n in 1 2 3 4 5 6; do seq $n 999 > $n; done")
+    before, held, put = tree(), [], patches._put
+    async with turn(log):
+        sh("rm ?")
+    monkeypatch.setattr(patches, "_AT_ONCE", 10_000)
+    monkeypatch.setattr(patches, "_put", lambda *given: held.append(len(given[2])) or put(*given))
+    await log.undo()
+    assert (tree(), held) == (before, [2, 3, 1])

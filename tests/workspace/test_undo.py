@@ -167,3 +167,10 @@ def test_a_turn_that_changes_files_prunes_old_snapshots(chain, cli):
     sh("touch -t 202001010000 ~/.veil/snapshots/pruned ~/.veil/snapshots/*/sessions/*")
     new = cli("task", "go", "--json").json["session_id"]
     assert [paths(cli("sessions", "diff", id, "--json").json) for id in (old, new)] == [[], ["new"]]
+
+
+def test_a_bug_in_recording_the_changes_does_not_cost_the_answer(chain, cli, monkeypatch):
+    chain([bash("touch file"), "Done."])
+    monkeypatch.setattr("veil.runtime.workspace.undo.UndoLog.end", None)
+    done = cli("task", "go")
+    assert done.out == "Done.\n" and "could not be recorded. A bug in Veil" in done.err

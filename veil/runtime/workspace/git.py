@@ -174,6 +174,13 @@ class Repository:
         entries = "".join(f"100644 blob {blob}\t{name}\n" for name, blob in blobs.items())
         return await self.git.text("mktree", input=entries.encode())
 
+    async def sizes(self, blobs: Iterable[str]) -> list[int]:
+        """Zero for one that is missing, which `read` reports."""
+        output = await self.git.run(
+            "cat-file", "--batch-check", input="".join(f"{b}\n" for b in blobs).encode()
+        )
+        return [int(size) if (size := line.split()[-1]).isdigit() else 0 for line in output.splitlines()]
+
     async def read(self, blobs: Iterable[str]) -> list[bytes]:
         output = await self.git.run("cat-file", "--batch", input="".join(f"{b}\n" for b in blobs).encode())
         contents, at = [], 0

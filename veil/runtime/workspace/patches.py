@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import accumulate, groupby
 from pathlib import Path
 
 import anyio
@@ -17,8 +18,8 @@ from veil.runtime.workspace.snapshots import Folder, Patch, Version, parents
 MAX_DIFF = 4_000_000
 """Bytes of diff for one patch. The files that follow are only counted."""
 DRAFT = ".veil-undo.tmp"
-_AT_ONCE = 200
-"""Files that are read into memory together."""
+_AT_ONCE = 16_000_000
+"""Bytes of files that are read into memory together."""
 
 
 async def describe(
@@ -166,8 +167,9 @@ async def write(folder: Folder, patch: Patch) -> None:
     """Apply what `fit` has just returned. At any moment, each file is whole. Raises `OSError`."""
     await anyio.to_thread.run_sync(_make_room, folder, patch)
     files = [(path, new) for path, (_, new) in patch.files.items() if new]
-    for start in range(0, len(files), _AT_ONCE):
-        group = files[start : start + _AT_ONCE]
+    ends = accumulate(await folder.repository.sizes(version.blob for _, version in files))
+    for _, batch in groupby(zip(files, ends, strict=True), lambda pair: pair[1] // _AT_ONCE):
+        group = [file for file, _ in batch]
         contents = await folder.repository.read(version.blob for _, version in group)
         await anyio.to_thread.run_sync(_put, folder.path, group, contents)
 

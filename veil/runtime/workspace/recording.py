@@ -6,7 +6,7 @@ from pathlib import Path
 
 import anyio
 
-from veil.core.errors import UsageError
+from veil.core.errors import UsageError, describe_bug
 from veil.process.locks import exclusively, is_held
 from veil.runtime.workspace.git import key_of
 from veil.runtime.workspace.undo import UndoLog, prune
@@ -78,8 +78,9 @@ class Recording:
                 shared = self._mark.exists() and self._mark.stat().st_size
                 try:
                     await self._log.end(self._written, *([_SHARED] if shared else []))
-                except UsageError as error:
-                    self._warn(f"This turn's changes to files could not be recorded. {error}")
+                except Exception as error:  # noqa: BLE001 - the turn's end has yet to be stored
+                    why = error if isinstance(error, UsageError) else describe_bug(error)
+                    self._warn(f"This turn's changes to files could not be recorded. {why}")
                 await prune(self._log.folder.repository.git.children, self._log.folder.home)
 
     def _join(self) -> None:

@@ -39,6 +39,8 @@ B = TypeVar("B")
 
 MAX_FILE = 10_000_000
 """Bytes. A larger file is not saved."""
+MAX_DEPTH = 100
+"""Folders above a file. A deeper one is not saved."""
 MAX_FILES, MAX_BYTES = 100_000, 500_000_000
 """What one snapshot may add."""
 _LISTING_SECONDS = 5
@@ -354,7 +356,7 @@ class Folder:
         looker = _Looker(top)
         secret = {below(login, top) for login in logins()}
         for path in sorted(paths):
-            found = looker.look(path)
+            found = looker.look(path) if path.count("/") <= MAX_DEPTH else None
             memory.modes.pop(path, None)
             if found is not None and stat.S_ISLNK(found.st_mode):
                 saved.append(path)
