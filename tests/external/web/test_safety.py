@@ -24,6 +24,13 @@ from tests.server.running import command, served
 from tests.support import VEIL
 from veil.testing import Call, Pause
 
+SCROLL_AND_CLICK = """async (button) => {
+    while (button.ariaDisabled) await new Promise(requestAnimationFrame);
+    button.closest(".scroller").scrollTop -= 20;
+    button.dispatchEvent(new MouseEvent("click", { bubbles: true, cancelable: true, detail: 1 }));
+}"""
+"""Within one frame, so the click comes before the browser has reported the scroll."""
+
 
 async def click_twice(page, first, second):
     """As a double click, and as two clicks, the second of them as soon as `second` has come in its place."""
@@ -123,7 +130,7 @@ async def test_approvals_and_the_mode(browser, chain, project):
         await page.get_by_label("Permission mode").select_option("Ask first")
         await button(page, "Resume").click()
         await expect(page.locator(".request")).to_contain_text("touch asked")
-        await button(page, "Allow always").click()
+        await button(page, "Allow always").evaluate(SCROLL_AND_CLICK)
         await until(page, "completed")
         assert (project / "asked").exists()
         assert "bash(touch asked)" in (project / ".veil/settings.local.json").read_text()

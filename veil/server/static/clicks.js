@@ -9,6 +9,8 @@ const SLACK_PIXELS = 3;
 let places = new Map();
 let timer;
 
+const scrollOf = (element) => (element ? element.scrollTop + element.scrollLeft + scrollOf(element.parentElement) : 0);
+
 /** A button that the user has moved, by scrolling, stays settled. */
 function survey(byUser = false) {
   const [before, now] = [places, performance.now()];
@@ -20,7 +22,7 @@ function survey(byUser = false) {
     const old = before.get(button.dataset.acts);
     const stayed = old && (byUser || Math.hypot(x - old.x, y - old.y) <= SLACK_PIXELS);
     const settles = stayed ? old.settles : now + SETTLE_MS;
-    places.set(button.dataset.acts, { x, y, settles });
+    places.set(button.dataset.acts, { x, y, settles, scroll: scrollOf(button) });
     button.ariaDisabled = settles > now ? "true" : null;
     if (settles > now) next = Math.min(next, settles);
   }
@@ -30,7 +32,9 @@ function survey(byUser = false) {
 function check(event) {
   const button = event.target.closest("[data-acts]");
   if (!button || !event.detail) return;
-  survey();
+  // A scroll is reported only at the next frame, and a click can come first.
+  const last = places.get(button.dataset.acts);
+  survey(last !== undefined && last.scroll !== scrollOf(button));
   if (event.detail === 1 && !button.ariaDisabled) return;
   event.preventDefault();
   event.stopPropagation();
