@@ -145,6 +145,16 @@ async def test_only_so_many_sessions_stay_warm(chain):
         assert [f"/sessions/{kept.id}" for kept in api.runtime.pool.open_sessions] == sessions[1:]
 
 
+async def test_a_session_may_be_closed_in_the_moment_that_its_turn_ends(chain):
+    chain(lambda seen: "Done.")
+    async with served() as api:
+        path, sessions = await api.new_session(), api.runtime.pool
+        async with sessions.warm(path.rpartition("/")[2]) as session:
+            await session.start("Go").wait()  # this wakes before the session's timer does
+            await sessions.release(session.id)
+        assert (await api.say(path, "Again"))["output"] == "Done."
+
+
 @pytest.mark.parametrize("provider", ["a", "none"])
 async def test_a_turn_that_cannot_start_leaves_the_session_usable(chain, provider):
     chain(["Fine."])

@@ -224,17 +224,21 @@ class SessionPool:
         self._host.group.start_soon(self._expire, *self._warm[session.id])
 
     async def _expire(self, session: Session, timer: anyio.CancelScope) -> None:
+        """A task whose wait has just ended runs on though it is cancelled, so this asks the timer."""
         with timer:
             await anyio.lowlevel.checkpoint()
             while handle := self._supervisor.get(session.id):
                 await handle.wait()
+            if timer.cancel_called:
+                return
             self._warm[session.id] = self._warm.pop(session.id)
             while len(idle := [id for id in self._warm if self._is_idle(id)]) > MOST_IDLE:
                 await self.release(idle[0])
             await anyio.sleep(self.idle_seconds)
             while any(process.running for process in session.tools.processes()):
                 await anyio.sleep(self.idle_seconds)
-            await self.release(session.id)
+            if not timer.cancel_called:
+                await self.release(session.id)
 
     def _is_idle(self, id: str) -> bool:
         """Closing it would stop no turn and no background process."""
