@@ -18,6 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mcp import types
 from mcp.server.mcpserver import Context, MCPServer
+from starlette.middleware.gzip import GZipMiddleware
 
 from tests.cli.samples import PNG
 from tests.support import wait_for
@@ -329,6 +330,18 @@ async def test_a_question_in_the_newest_protocol(children):
                 == "accept: {'name': 'Ann'}"
             )
             assert (await Caller(children, box)("mcp__web__greet")).startswith("decline: None\n[Nobody")
+
+
+async def test_a_plain_http_reply_is_limited_once_it_is_unpacked(children, monkeypatch):
+    monkeypatch.setattr("veil.process.stdio.MAX_LINE", 1 << 20)
+    server = MCPServer("web")
+    server.add_tool(lambda: "x" * 2000, name="small", structured_output=False)
+    server.add_tool(lambda: "x" * (2 << 20), name="large", structured_output=False)
+    with serving(GZipMiddleware(server.streamable_http_app(json_response=True))) as url:
+        async with toolbox(children, mcp_servers={"web": {"url": url}}) as box:
+            call = Caller(children, box)
+            assert await call("mcp__web__small") == "x" * 2000
+            assert "a reply of more than 1 MiB" in await call.error("mcp__web__large")
 
 
 async def test_an_http_server_that_goes_away(children):

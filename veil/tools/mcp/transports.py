@@ -27,6 +27,33 @@ MAX_DEPTH = 200
 _Incoming = SessionMessage | Exception
 
 
+class _Bounded(httpx2.AsyncByteStream):
+    """A reply's body, decoded. The SDK limits only the events of a stream."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._response.aiter_bytes():
+            if (size := size + len(chunk)) > stdio.MAX_LINE:
+                raise httpx2.StreamError(f"it sent a reply of more than {stdio.MAX_LINE >> 20} MiB")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+
+def _bounded(response: httpx2.Response) -> httpx2.Response:
+    if response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+        return response
+    headers = response.headers.copy()
+    headers.pop("content-encoding", None)
+    return httpx2.Response(
+        response.status_code, headers=headers, stream=_Bounded(response), extensions=response.extensions
+    )
+
+
 class _ProxyRule(httpx2.AsyncBaseTransport):
     """Applies the rule to each request, since a local server may have its logins done by a remote one."""
 
@@ -39,7 +66,7 @@ class _ProxyRule(httpx2.AsyncBaseTransport):
             # Making one reads the certificates.
             made = await anyio.to_thread.run_sync(lambda: httpx2.AsyncHTTPTransport(proxy=proxy))
             self._by_proxy.setdefault(proxy, made)
-        return await self._by_proxy[proxy].handle_async_request(request)
+        return _bounded(await self._by_proxy[proxy].handle_async_request(request))
 
     async def aclose(self) -> None:
         for transport in self._by_proxy.values():
