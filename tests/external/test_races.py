@@ -139,6 +139,7 @@ def test_a_race_of_spent_providers_says_when_it_can_go_on(chain, cli):
 
 def test_a_killed_turn_and_a_killed_undo_lose_nothing(chain, cli, tmp_path, monkeypatch):
     sh("rm -rf .git *; for n in {100..399}; do echo old > $n; done")
+    sh("truncate -s 4M {200..204}")  # more than an undo reads at once
     before = tree()
     chain([bash(f"for n in *; do echo new > $n; done; touch {tmp_path}/written; sleep 600")])
     with subprocess.Popen([*VEIL, "task", "go"]) as process:
