@@ -190,7 +190,9 @@ def _merged(own: JsonObject, added: JsonObject) -> JsonObject:
 
 
 def _read(path: Path) -> JsonObject:
+    """As Claude Code does, this takes bytes that are not UTF-8, and ignores a file with comments."""
     with suppress(OSError, ValueError, RecursionError):
-        if isinstance(settings := json.loads(path.read_bytes()), dict):
+        data = path.read_bytes() if path.is_file() else b""
+        if isinstance(settings := json.loads(data.decode(json.detect_encoding(data), "replace")), dict):
             return settings
     return {}

@@ -3,9 +3,8 @@
 import os
 import re
 import subprocess
-import tomllib
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import anyio
@@ -18,6 +17,7 @@ from veil.core.native import CommandLine, Handover, UiGuard, UiWatcher, Unguarde
 from veil.core.tasks import PermissionMode
 from veil.process.hooks import TIMEOUT, HookSocket, socket_folder
 from veil.settings import programs
+from veil.settings.files import read_toml
 from veil.settings.providers import CodexProvider
 from veil_engines import uis
 from veil_engines.codex import lockdown, logfile, native, ui_arguments
@@ -102,17 +102,17 @@ class CodexUi:
 
     def _overrides(self) -> JsonObject:
         """The provider's entry. Where it can, it keeps the user's `model_provider`, which a resume needs."""
-        settings, config = self._settings, JsonObject()
+        settings, file = self._settings, self._home / "config.toml"
         chosen = {"model": settings.model, "model_reasoning_effort": settings.effort}
         values: JsonObject = {key: value for key, value in chosen.items() if value}
         if not (settings.base_url or settings.api_key):
             return values
-        with suppress(OSError, ValueError):
-            config = tomllib.loads((self._home / "config.toml").read_text("utf-8-sig"))
-        name = config.get("model_provider", "openai")
+        config = read_toml(file) if os.access(file, os.F_OK) else {}
+        name = str(config.get("model_provider", "openai"))
         key: JsonObject = {"env_key": lockdown.KEY_VARIABLE} if settings.api_key else {}
-        match config.get("model_providers"):
-            case dict(own) if settings.base_url and own.get(name, {}).get("base_url") == settings.base_url:
+        entries = config.get("model_providers")
+        match entries.get(name) if isinstance(entries, dict) else None:
+            case {"base_url": settings.base_url}:
                 return values | ({"model_providers": {name: key}} if key else {})
         if name == "openai" and not key:
             return values | {"openai_base_url": settings.base_url}
