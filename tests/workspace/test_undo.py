@@ -169,6 +169,17 @@ def test_a_turn_that_changes_files_prunes_old_snapshots(chain, cli):
     assert [paths(cli("sessions", "diff", id, "--json").json) for id in (old, new)] == [[], ["new"]]
 
 
+def test_a_damaged_cache_is_rebuilt_and_a_damaged_log_is_named(chain, cli, home):
+    chain([bash("touch old"), "Done.", bash("touch new"), "Done."])
+    cli("task", "go")
+    next(home.glob(".veil/snapshots/*/folders/*/memory.json")).write_text("[]")
+    id = cli("task", "go", "--json").json["session_id"]
+    assert paths(cli("sessions", "diff", id, "--json").json) == ["new"]
+    for text in "", "[]", "{}", "[" * 5000:
+        next(home.glob(f".veil/snapshots/*/sessions/{id}/*.json")).write_text(text)
+        assert "is damaged. Delete it." in cli("sessions", "undo", id, status=2).err
+
+
 def test_a_bug_in_recording_the_changes_does_not_cost_the_answer(chain, cli, monkeypatch):
     chain([bash("touch file"), "Done."])
     monkeypatch.setattr("veil.runtime.workspace.undo.UndoLog.end", None)

@@ -7,6 +7,9 @@ from typing import Any, TypeVar, cast
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
+DAMAGED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+"""What taking apart a JSON file of Veil's own raises, if it no longer holds what Veil wrote."""
+
 T = TypeVar("T")
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from veil.core.encoding import DAMAGED
 from veil.process.locks import exclusively
 
 _SECRET = ("access_token", "refresh_token", "id_token", "client_secret", "registration_access_token")
@@ -25,7 +26,7 @@ def _entries(home: Path) -> dict[str, Any]:
     try:
         stored = json.loads(_file(home).read_bytes())
         return {key: entry for key, entry in stored.items() if time.time() < (entry["expires_at"] or 1e18)}
-    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError, KeyError, AttributeError):
+    except (FileNotFoundError, NotADirectoryError, *DAMAGED):
         return {}
 
 
@@ -74,6 +75,6 @@ def _tokens(entry: Any) -> list[str]:
     def note(fields: dict[str, Any]) -> None:
         found.extend(token for key in _SECRET if isinstance(token := fields.get(key), str))
 
-    with suppress(ValueError, TypeError, KeyError):
+    with suppress(*DAMAGED):
         json.loads(entry["value"], object_hook=note)
     return found

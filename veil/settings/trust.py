@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from veil.core.encoding import DAMAGED
 from veil.core.errors import SettingsError
 from veil.core.messages import JsonObject
 from veil.settings.mistakes import spell
@@ -72,12 +74,15 @@ def sandbox_choice(mode: str) -> str:
 
 
 def approved(home: Path, root: Path) -> set[str]:
-    """Of the choices of a sandbox, only the last."""
-    try:
-        lines = list(map(json.loads, _record(home, root).with_suffix(".rules").read_text().splitlines()))
-    except (OSError, ValueError):
-        return set()
-    choices = [line for line in lines if str(line).startswith(_SANDBOX)]
+    """Of the choices of a sandbox, only the last. A damaged line takes back all that came before it."""
+    lines: list[str] = []
+    with suppress(OSError):
+        for line in _record(home, root).with_suffix(".rules").read_bytes().splitlines():
+            try:
+                lines.append(str(json.loads(line)))
+            except DAMAGED:
+                lines.clear()  # it may have been a stricter choice of sandbox
+    choices = [line for line in lines if line.startswith(_SANDBOX)]
     return set(lines).difference(choices).union(choices[-1:])
 
 

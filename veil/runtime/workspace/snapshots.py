@@ -19,6 +19,7 @@ from typing import NamedTuple, Self, TypeVar
 
 import anyio
 
+from veil.core.encoding import DAMAGED
 from veil.core.errors import UsageError, ungrouped
 from veil.gate.paths import below
 from veil.gate.protected import logins
@@ -411,7 +412,7 @@ class Folder:
     def _recall(self) -> _Memory:
         try:
             return _Memory(**json.loads((self._own / "memory.json").read_text()))
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, *DAMAGED):
             self.forget()
             self._own.mkdir(parents=True)
             return _Memory(self._own.stat().st_mode & 0o777)  # what the umask leaves

@@ -14,6 +14,7 @@ from typing import Any
 import anyio
 
 from veil.core.changes import Changes, some
+from veil.core.encoding import DAMAGED
 from veil.core.errors import UsageError
 from veil.gate.paths import below
 from veil.process.children import Children
@@ -290,7 +291,7 @@ class UndoLog:
             return _Journal.parse(self._file.read_text())
         except FileNotFoundError:
             return _Journal()
-        except ValueError:
+        except DAMAGED:
             raise GitError(f"{self._file} is damaged. Delete it.") from None
 
     async def _save(self, journal: _Journal) -> None:
