@@ -162,6 +162,25 @@ async def test_reading_calls_overlap(model, run):
     assert (arrived, model.requests[1].results) == (["x", "y"], ["met", "met"])
 
 
+async def test_only_sixteen_calls_run_at_once(model, run):
+    full, running, counts = anyio.Event(), set(), []
+
+    async def crowd(arguments: Arguments, context) -> Output:
+        """Stay until no other call can come in."""
+        running.add(context.call_id)
+        counts.append(len(running))
+        if len(counts) == 16:
+            await anyio.wait_all_tasks_blocked()
+            full.set()
+        await full.wait()
+        running.remove(context.call_id)
+        return Output(context.call_id)
+
+    model.reply = script([Call("crowd").with_id(f"c{number}") for number in range(20)], "Done.")
+    await run(tools=[FunctionTool(crowd, Arguments, "internal", parallel=True)])
+    assert (max(counts), len(counts)) == (16, 20)
+
+
 async def test_an_interrupt_during_the_second_of_two_calls(model, project):
     model.reply = script([Call("bash", command="echo first"), Call("bash", command="sleep 600")], "Fresh.")
     async with open_runtime() as runtime, runtime.session() as session:

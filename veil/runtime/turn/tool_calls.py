@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 
 import anyio
@@ -19,6 +19,8 @@ from veil.runtime.turn.harness import Harness
 from veil.runtime.turn.limits import LoopDetector
 from veil.runtime.turn.state import TurnState
 
+MOST_AT_ONCE = 16
+"""Calls of one run, each of which may start a program. Subagents have their own limit."""
 _CUT_SHORT = (
     "This call was interrupted while it ran. It may have had some effect, so check before repeating it."
 )
@@ -42,6 +44,7 @@ class ToolCalls:
         self._begun_before: set[str] = set()
         self._queue: list[tuple[anyio.Event, bool]] = []
         self._asking = anyio.Lock(fast_acquire=True)
+        self._slots = anyio.Semaphore(MOST_AT_ONCE, fast_acquire=True)
         self._ended_by: VeilError | None = None
 
     def stored(self, calls: Iterable[ToolCall]) -> None:
@@ -55,7 +58,8 @@ class ToolCalls:
 
     async def run(self, call: ToolCall) -> ToolResult:
         tool = self._harness.toolbox.get(call.name)
-        async with self._in_order(parallel=tool is not None and tool.spec.parallel):
+        slot = nullcontext() if tool is not None and tool.spec.resumable else self._slots
+        async with self._in_order(parallel=tool is not None and tool.spec.parallel), slot:
             verdict = await self._admit(call, tool)
             if tool is None or not verdict.allowed:
                 return _refusal(call, verdict)
