@@ -172,7 +172,7 @@ def test_a_turn_that_changes_files_prunes_old_snapshots(chain, cli):
 def test_a_damaged_cache_is_rebuilt_and_a_damaged_log_is_named(chain, cli, home):
     chain([bash("touch old"), "Done.", bash("touch new"), "Done."])
     cli("task", "go")
-    next(home.glob(".veil/snapshots/*/folders/*/memory.json")).write_text("[]")
+    next(home.glob(".veil/snapshots/*/folders/*/memory.json")).write_text('{"usual": null}')
     id = cli("task", "go", "--json").json["session_id"]
     assert paths(cli("sessions", "diff", id, "--json").json) == ["new"]
     for text in "", "[]", "{}", "[" * 5000:

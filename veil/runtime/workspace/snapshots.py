@@ -19,7 +19,7 @@ from typing import NamedTuple, Self, TypeVar
 
 import anyio
 
-from veil.core.encoding import DAMAGED
+from veil.core.encoding import DAMAGED, parse
 from veil.core.errors import UsageError, ungrouped
 from veil.gate.paths import below
 from veil.gate.protected import logins
@@ -411,7 +411,7 @@ class Folder:
 
     def _recall(self) -> _Memory:
         try:
-            return _Memory(**json.loads((self._own / "memory.json").read_text()))
+            return parse(_Memory, json.loads((self._own / "memory.json").read_text()))
         except (FileNotFoundError, *DAMAGED):
             self.forget()
             self._own.mkdir(parents=True)
