@@ -74,6 +74,8 @@ async def test_output_diffs_and_an_agents_calls_are_shown(model, project):
         seat.type(CTRL_O)
         await seat.see("Show which call?")
         await seat.send("seq", "101 102 103")
+        seat.type(CTRL_O)  # and the user leaves with the list open
+        await seat.see("Show which call?")
 
 
 async def test_a_queued_message_waits_and_the_mode_key_holds_at_once(model, project):

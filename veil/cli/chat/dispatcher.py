@@ -63,8 +63,11 @@ class Dispatcher:
         async with anyio.create_task_group() as group:
             editor.submit, editor.interrupt = lambda line: self._take(line, group), self._interrupt
             editor.queue, editor.is_busy = lambda line: self._wait(_Queued(line)), lambda: bool(self._main)
-            editor.shortcut = lambda name: group.start_soon(self._shortcut, name)
             idle = self._screen.placeholder()
+
+            def shortcut(name: Shortcut) -> None:
+                """prompt_toolkit would await a returned task, which raises once the user leaves."""
+                group.start_soon(self._shortcut, name)
 
             def placeholder() -> str:
                 if self._chat.session.turn:
@@ -73,7 +76,7 @@ class Dispatcher:
                     f"Enter runs {editor.suggestion}, or type something else" if editor.suggestion else idle
                 )
 
-            self._screen.placeholder = placeholder
+            self._screen.placeholder, editor.shortcut = placeholder, shortcut
             group.start_soon(self._tick)
             group.start_soon(self._watch_plans)
             self._remember()

@@ -56,7 +56,7 @@ class Editor:
         self.is_busy: Callable[[], bool] = lambda: False
         self.early: list[Shortcut] = []
         """Those that were pressed before anything could serve them."""
-        self.shortcut: Callable[[Shortcut], object] = self.early.append
+        self.shortcut: Callable[[Shortcut], None] = self.early.append
         self.interrupt: Callable[[], bool] = lambda: False
         """False if nothing was running."""
         self.leave: Callable[[], object] = lambda: None
