@@ -54,7 +54,17 @@ def test_a_killed_task_leaves_nothing_running_and_resumes_on_another_engine(chai
 @pytest.mark.parametrize("engine", ENGINES[1:])
 @pytest.mark.slow
 def test_a_killed_task_resumes_on_the_same_cli(chain, engine):
-    (model,) = chain(["Hello.", Call("bash", command=STUBBORN), "Checked."], engines=[engine])
+    def reply(seen):
+        """A CLI that Veil has left may ask once more before the reaper gets to it."""
+        return (
+            "Checked."
+            if seen.results
+            else "Hello."
+            if seen.prompt == "hi"
+            else Call("bash", command=STUBBORN)
+        )
+
+    (model,) = chain(reply, engines=[engine])
     session = veil_json("task", "hi")["session_id"]
     with subprocess.Popen([*VEIL, "task", "go", "--session", session]) as process:
         wait_for(counter)

@@ -6,6 +6,7 @@ import math
 import os
 import re
 import subprocess
+import sys
 import termios
 import time
 from collections import deque
@@ -99,10 +100,9 @@ class ShellProcess:
                         group.cancel_scope.cancel()
             self._read()
             self.output.feed(b"", last=True)
-            # A sandbox ends what is left in it before Veil can look.
-            self.left_children |= bool(
-                context.confinement and not terminal and _AMPERSAND.search(self.command)
-            )
+            if context.confinement and sys.platform == "linux":
+                # It ends what is left in it before Veil can look, and may itself be found as it ends.
+                self.left_children = not terminal and _AMPERSAND.search(self.command) is not None
         finally:
             anyio.notify_closing(self._descriptor)
             os.close(self._descriptor)
