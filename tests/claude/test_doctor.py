@@ -19,7 +19,7 @@ def check(model, children, project):
 
 
 async def test_the_bundled_binary_is_the_tested_one_and_a_key_needs_no_login(check):
-    binary, version, login, account = await check()
+    binary, version, login, account = await check(path=None)
     assert binary.startswith("binary ok") and binary.endswith("_bundled/claude")
     assert version.startswith("version ok")
     assert login == "login ok: not needed"
