@@ -1,6 +1,7 @@
 """Races: each provider in a copy of the folder, and one result in the folder itself."""
 
 import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -170,3 +171,33 @@ def test_what_counts_as_a_changed_test():
     others = ["src/app.py", "latest.py", "contest/inspect.c", "package.json"]
     check = "ruff check src/app.py && CI=1 bash ./ci/run; make lint"
     assert changed_tests(tests + others, check) == tuple(tests)
+
+
+EDITABLE = {
+    "a.pth": "{}/src\n",
+    "__editable___a_finder.py": "MAPPING: dict[str, str] = {{'calc': '{}/src/calc'}}\n",
+}
+
+
+@pytest.mark.parametrize("file", EDITABLE)
+def test_a_check_imports_the_racers_code_and_not_an_editable_install(file, chain, cli, project, monkeypatch):
+    sh(f"{sys.executable} -m venv --without-pip .venv")
+    sh("mkdir -p src/calc; echo 'x = 0' > src/calc/__init__.py")
+    (next(project.glob(".venv/lib/*/site-packages")) / file).write_text(EDITABLE[file].format(project))
+    monkeypatch.setenv("PATH", f"{project}/.venv/bin", prepend=":")
+    chain(["Done."] * 3, writes("echo 'x = 11' > src/calc/__init__.py"))
+    task = cli(
+        "task", "Fix it", "--race", "a,b", "--verify", "python -c 'import calc; assert calc.x'", "--json"
+    )
+    assert (task.json["provider"], task.json["verified"]) == ("b", True)
+
+
+def test_a_check_that_is_among_the_ignored_files_says_how_to_supply_it(chain, cli):
+    sh("chmod +x deps")
+    chain(["Done."] * 2, ["Done."] * 2)
+    assert "worktree.copy_files" in cli("task", "Fix it", "--race", "a,b", "--verify", "./deps", status=1).err
+
+
+def test_what_a_racer_changed_outside_its_worktree_is_named(chain, cli, project):
+    chain(writes(f"echo stray > {project}/notes"), ["Done."])
+    assert "undo does not cover them: notes." in cli("task", "Fix it", "--race", "a,b").err

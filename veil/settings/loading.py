@@ -13,7 +13,7 @@ from veil.core.errors import NotFound
 from veil.core.messages import JsonObject
 from veil.core.redaction import Redactor
 from veil.core.tasks import AgentMode
-from veil.settings import agents, keys, skills, variables
+from veil.settings import agents, editables, keys, skills, variables
 from veil.settings.agent import Agent
 from veil.settings.files import misnamed, present
 from veil.settings.inherited import claude, codex
@@ -92,7 +92,9 @@ class Configuration(Sources):
 
     @cached_property
     def _tool_environment(self) -> dict[str, str]:
-        return keys.tool_environment(self.settings, self.environ)
+        return keys.tool_environment(self.settings, self.environ) | editables.python_path(
+            self.cwd, self.environ
+        )
 
     def agent_names(self) -> list[str]:
         return agents.names(self)

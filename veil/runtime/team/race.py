@@ -166,15 +166,27 @@ class _Race:
                     for racer in state.task.race:
                         if racer.status == "running":
                             group.start_soon(self._run_one, racer, snapshot)
+            await self._warn_of_changes(snapshot)
         if self._winner is not None:
             return await self._crown(state.task.racer(self._winner.name))
         below = await self._races.tasks.list(None, parent_id=state.task.task_id)
         state.change(subagent_denied=tuple(d for task in below for d in task.denied + task.subagent_denied))
         if not self._command and any(racer.status == "completed" for racer in state.task.race):
-            news = Notice("status", "The race is over. The folder is unchanged until you pick a racer.")
+            news = Notice("status", "The race is over. Pick a racer to take its changes.")
             await state.save(Message("note", (news,)))
             return Ending("completed")
         return await self._lost(below)
+
+    async def _warn_of_changes(self, before: Snapshot) -> None:
+        folder = self._undo.folder
+        with suppress(UsageError):  # the racers' work counts all the same
+            async with folder.repository.locked():
+                patch, _ = await folder.changes(before, await folder.snapshot())
+            if patch.files:
+                self._log.warn(
+                    "These changed in your folder during the race, by you or by a racer that left its "
+                    f"worktree, and undo does not cover them: {some(list(patch.files))}."
+                )
 
     async def _enter_racers(self) -> None:
         state, racers = self._state, []

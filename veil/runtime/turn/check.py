@@ -10,6 +10,7 @@ from veil.runtime.turn.failover import Failover
 from veil.runtime.turn.harness import Harness
 from veil.runtime.turn.state import TurnState
 from veil.runtime.workspace.verify import not_started, run_command
+from veil.settings.places import worktree_of
 
 _SENT_BACK = """\
 The task is not done: the user's check failed. Find the cause and fix it, without weakening the check.
@@ -22,6 +23,7 @@ _NOT_STARTED = """
 
 The check could not start. If it is part of your task to make or install what is missing, do that. \
 If it looks mistyped, say so and change nothing: never make up a stand-in for it."""
+_NOT_COPIED = "It runs in a worktree, which has ignored files only by worktree.copy_files or worktree.setup. "
 
 
 class BrokenCheck(VeilError):
@@ -62,8 +64,9 @@ class Check:
         before, self._missing = self._missing, not_started(output)
         if self._missing and self._missing == before:
             why = one_line(state.redact(self._missing), 200)
+            lacks = _NOT_COPIED if worktree_of(self._harness.config.cwd) else ""
             raise BrokenCheck(
-                f"The check {name} cannot start: {why}. Mend that, or resume with another --verify."
+                f"The check {name} cannot start: {why}. {lacks}Mend that, or resume with another --verify."
             )
         told = _SENT_BACK.format(command=command, output=output) + (_NOT_STARTED if self._missing else "")
         self._failures[attempt := len(state.task.attempts)] += 1
