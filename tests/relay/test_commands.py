@@ -53,6 +53,7 @@ def test_continue_notes_the_limit_and_finishes_the_turn(cli, home, project):
     assert (project / "log").read_text() == "first\nsecond\n"
     again = veil("continue").stderr
     assert f"Session {task['session_id']}: Count once" in again and "The last turn is finished" in again
+    assert "ran in Claude Code or Codex itself" in veil("sessions", "undo", task["session_id"]).stderr
 
 
 @pytest.mark.anyio

@@ -163,6 +163,25 @@ async def test_what_was_not_saved_is_named_and_never_deleted(log, monkeypatch):
     assert sh("cat .env keys.old build/out big tracked.lock").split() == b"x more x x shrunk x".split()
 
 
+@pytest.mark.parametrize(("move", "stays"), [("mv app src", "src/data/x"), ("mv app/data sets", "sets/x")])
+async def test_an_ignored_folder_that_was_moved_is_never_deleted(move, stays, log):
+    sh("echo /app/data/ > .gitignore; mkdir -p app/data; echo code > app/main; echo only > app/data/x")
+    time.sleep(0.02)  # files' times come from a coarser clock
+    async with turn(log):
+        sh(f"{move}; echo new > $(dirname {stays})/made")
+    assert stays in (await log.undo()).warnings[0]
+    assert sorted(sh("find * -type f").decode().split()) == ["app/main", stays]
+
+
+async def test_an_undo_warns_when_it_deletes_what_was_moved_in(log, tmp_path):
+    sh(f"echo only > {tmp_path}/report; echo known > old; touch -d 2020-01-01 {tmp_path}/report old")
+    async with turn(log):
+        sh(f"mv {tmp_path}/report .; mv old renamed; echo new > made")
+    (warning,) = (await log.undo()).warnings
+    assert "older than the turn: report." in warning
+    assert not (await log.redo()).warnings and Path("report").read_text() == "only\n"
+
+
 async def test_a_snapshot_runs_nothing_and_leaves_the_users_repository_alone(log, tmp_path, home):
     sh(f"""git init ../library; (cd ../library; echo library > code; git add .; git commit -m first)
            git init; git submodule add ../library sub; git init nested; echo n > nested/file; echo one > a

@@ -185,3 +185,11 @@ def test_a_bug_in_recording_the_changes_does_not_cost_the_answer(chain, cli, mon
     monkeypatch.setattr("veil.runtime.workspace.undo.UndoLog.end", None)
     done = cli("task", "go")
     assert done.out == "Done.\n" and "could not be recorded. A bug in Veil" in done.err
+
+
+def test_an_undo_says_that_the_sessions_folder_has_moved(chain, cli, project, monkeypatch):
+    chain([bash("echo new > made"), "Done."])
+    id = cli("task", "go", "--json").json["session_id"]
+    monkeypatch.chdir(project.rename(project.with_name("moved")))
+    assert f"folder {project} is not here" in cli("sessions", "undo", id, status=2).err
+    assert f"folder {project} is not here" in cli("sessions", "diff", id).err

@@ -24,6 +24,7 @@ from veil.runtime.workspace.undo import UndoLog
 from veil.runtime.workspace.worktrees import Worktrees
 from veil.settings.loading import Configuration
 from veil.settings.places import project_of
+from veil.store import links
 
 _NAMED = 50
 """Files that the model is told of by name."""
@@ -49,7 +50,9 @@ class SessionFiles:
 
     async def diff(self, session_id: str, *, whole: bool = False) -> Changes:
         """Of the last turn that changed files and is not undone, or of the `whole` session."""
-        return await (await self._latest_log(await self._sessions.get(session_id))).diff(whole=whole)
+        log = await self._latest_log(info := await self._sessions.get(session_id))
+        changes = await log.diff(whole=whole)
+        return replace(changes, warnings=(*changes.warnings, *await self._gaps(info, log)))
 
     async def task_diff(self, task_id: str, racer: str | None = None) -> Changes:
         """What a task changed, what one of its racers did, or all that `apply` would bring."""
@@ -67,8 +70,13 @@ class SessionFiles:
     async def undo(self, session_id: str, *, force: bool = False) -> Changes:
         """Take back the last turn that changed files."""
         async with self._leased(session_id) as info:
-            changes = await (await self._latest_log(info)).undo(force=force)
-            return await self._tell(info, "The user undid", changes)
+            gaps = await self._gaps(info, log := await self._latest_log(info))
+            if gaps and not log.changed_at:
+                raise UsageError(" ".join(["There is nothing that Veil can undo.", *gaps]))
+            changes = await log.undo(force=force)
+            return await self._tell(
+                info, "The user undid", replace(changes, warnings=(*changes.warnings, *gaps))
+            )
 
     async def redo(self, session_id: str, *, force: bool = False) -> Changes:
         """Take back the last undo."""
@@ -136,6 +144,15 @@ class SessionFiles:
         if not configs:
             raise UsageError(f"The session's folder {info.cwd} is not here.")
         return max([await self.log(info, config) for config in configs], key=lambda log: log.changed_at)
+
+    async def _gaps(self, info: SessionInfo, log: UndoLog) -> list[str]:
+        """Why the log may lack some of the session's changes."""
+        gaps = []
+        if not (log.changed_at or project_of(Path(info.cwd)).is_dir()):
+            gaps.append(f"The session's folder {info.cwd} is not here. If it was moved, move it back.")
+        if await self._host.database.run(links.of, info.session_id):
+            gaps.append("Not covered: turns that ran in Claude Code or Codex itself.")
+        return gaps
 
     async def _config(self, folder: Path) -> Configuration:
         if not folder.is_dir():

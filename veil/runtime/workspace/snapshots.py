@@ -49,6 +49,8 @@ _REFUSAL_SECONDS = 600
 """How long a folder that was too large is not looked at again."""
 _WATCHED = 2000
 """How many of the paths that are not saved are watched for changes."""
+_TICK = 2_000_000_000
+"""Nanoseconds by which a file system may round a time down."""
 _CACHES = "__pycache__/", ".DS_Store"
 _IGNORED = "node_modules/", ".venv/", *_CACHES
 """Also where no .gitignore says so."""
@@ -234,6 +236,16 @@ class Folder:
             files |= {path: (old[path], new[path]) for path in chmodded if old[path] != new[path]}
         return await anyio.to_thread.run_sync(self._sort_out, before, after, files, gone, made)
 
+    def older_than(self, snapshot: Snapshot, patch: Patch) -> list[str]:
+        """The files that a patch adds, whose content is from before the snapshot and is not in it."""
+        look, moved = _Looker(str(self.path)).look, {old.blob for old, _ in patch.files.values() if old}
+        added = (
+            path for path, (old, new) in patch.files.items() if new and not old and new.blob not in moved
+        )
+        return [
+            path for path in added if (found := look(path)) and found.st_mtime_ns < snapshot.began - _TICK
+        ]
+
     def look(self, path: str) -> os.stat_result | None:
         """None also for a path that leads through a link."""
         return _Looker(str(self.path)).look(path)
@@ -255,8 +267,12 @@ class Folder:
                 return False
             if old:
                 return not stat.S_ISDIR(found.st_mode)
-            older = before.in_unsaved_folder(path) and found.st_ctime_ns < before.began
+            older = found.st_ctime_ns < before.began and (before.in_unsaved_folder(path) or moved_with(path))
             return older or path in before.unsaved or _mark(found) in marks
+
+        def moved_with(path: str) -> bool:
+            """Whether a folder above it is one that was not saved, under another name."""
+            return any(found and _mark(found) in marks for found in map(look, parents(path)))
 
         def is_folder(path: str) -> bool:
             return (found := look(path)) is not None and stat.S_ISDIR(found.st_mode)

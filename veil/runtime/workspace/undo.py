@@ -30,6 +30,9 @@ MAX_ENTRIES = 200
 """Turns of one session that can be undone."""
 _DAY = 86_400
 _CRASHED = "Veil did not see this turn end, so this includes all that was changed until it next looked."
+_OLDER = (
+    "Deleted, though older than the turn: {}. If it had moved the only copy here, a redo brings that back."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +46,8 @@ class UndoEntry:
     """The tree that keeps its blobs."""
     partial: bool = False
     """Veil was writing it, and may not have finished."""
+    older: str = ""
+    """Names the added files that the turn may have moved in from a place that has no snapshot."""
 
 
 @dataclass(slots=True)
@@ -219,9 +224,11 @@ class UndoLog:
         patch = await patches.fit(self.folder, [e.patch.reversed() for e in reversed(chosen)], force=force)
         source[:] = [entry for entry in source if entry not in chosen]
         whole = Patch(unwritten.files | patch.files, patch.folders)
-        return await self._write(
+        changes = await self._write(
             journal, UndoEntry(chosen[-1].task_id, whole, _warnings(chosen)), target, patch
         )
+        more = (self._redact(_OLDER.format(entry.older)) for entry in chosen if entry.older)
+        return replace(changes, warnings=(*changes.warnings, *more))
 
     async def _write(
         self, journal: _Journal, entry: UndoEntry, stack: list[UndoEntry], rest: Patch | None = None
@@ -262,7 +269,8 @@ class UndoLog:
         if before.head != after.head:
             moved = f"from {before.head[:10] or 'nothing'} to {after.head[:10] or 'nothing'}"
             warnings.append(f"Commits and branches are not covered: HEAD moved {moved}.")
-        return UndoEntry(task_id, patch, warnings) if patch or warnings else None
+        older = await anyio.to_thread.run_sync(self.folder.older_than, before, patch)
+        return UndoEntry(task_id, patch, warnings, older=some(older)) if patch or warnings else None
 
     async def _keep(self, entry: UndoEntry) -> UndoEntry:
         blobs = {v.blob: v.blob for pair in entry.patch.files.values() for v in pair if v}
