@@ -102,7 +102,7 @@ def test_from_codex_to_an_api_by_way_of_continue(user, tmux, project, codex):
     rules = {"deny": ["bash(rm *)"], "allow": ["bash(echo *)"]}
     user.chain("codex", "api", codex=codex, countdown="ask", permissions=rules)
     user.hook_in_codex("touch ~/hook-ran")
-    user.codex.replies += [shell(DENIED), shell("echo codex >> log"), Fail(429), "It passed."]
+    user.codex.replies += [bash(DENIED), bash("echo codex >> log"), Fail(429), "It passed."]
     user.veil("codex", "Count once")
     tmux.see("429")
     tmux.submit("Once more")

@@ -157,9 +157,16 @@ def _call(seen: Seen, call: Call) -> JsonObject:
     id = call.id or f"call_{secrets.token_hex(8)}"
     if call.name not in seen.offers and seen.offers.keys() & {"apply_patch", "exec"}:
         call = _as_patch(call)
-    if call.name == "apply_patch" and call.name not in seen.offers and "exec" in seen.offers:
+    if call.name == "bash" and call.name not in seen.offers and seen.offers.keys() & {"exec_command", "exec"}:
+        call = Call("exec_command", cmd=call.arguments["command"])  # in Codex's own UI
+    if (
+        call.name in ("apply_patch", "exec_command")
+        and call.name not in seen.offers
+        and "exec" in seen.offers
+    ):
         # A code-mode model reaches Codex's own tools only from JavaScript.
-        call = Call("exec", input=f"text(await tools.apply_patch({json.dumps(call.arguments['input'])}))")
+        given = call.arguments["input"] if call.name == "apply_patch" else call.arguments
+        call = Call("exec", input=f"text(await tools.{call.name}({json.dumps(given)}))")
     offer = seen.offers.get(call.name, Offer(call.name, freeform=call.name == "apply_patch"))
     item = {"call_id": id, "name": offer.name} | ({"namespace": offer.namespace} if offer.namespace else {})
     if offer.freeform:
