@@ -141,6 +141,7 @@ MISTAKES = [
     ({"hooks": {"Stop": [{"hooks": [{}]}]}}, "hooks.Stop[0].hooks[0].command: is missing"),
     ({"hooks": hook("ls\0")}, "hooks.Stop[0].hooks[0].command: has a NUL"),
     ({"limits": {"max_steps": 0}}, "limits.max_steps: must be greater than 0"),
+    ({"switch": {"countdown": "5s"}}, "switch.countdown: must be a number of seconds"),
     ({"limits": {"max_usd": True}}, "limits.max_usd: must be a number"),
     ({"mcp_servers": {"docs": {}}}, "mcp_servers.docs: needs a `command` or a `url`"),
     ({"providers": {"p": {"type": "claude"}}}, "p.type: unknown type 'claude'. Did you mean 'claude-cli'?"),

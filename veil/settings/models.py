@@ -2,7 +2,16 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, SerializeAsAny
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    SerializeAsAny,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from veil.settings.places import Cli
 from veil.settings.provider_types import typed_provider
@@ -70,10 +79,19 @@ class Worktree(Section):
     setup: str | None = Field(default=None, description="A shell command to run in it, such as npm ci.")
 
 
+def _countdown(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError('must be a number of seconds from 0 to 3600, or "ask".') from None
+
+
 class Switching(Section):
     """How `veil claude` and `veil codex` go on at a usage limit."""
 
-    countdown: Annotated[float, Field(ge=0, le=3600)] | Literal["ask"] = Field(
+    countdown: Annotated[
+        Annotated[float, Field(ge=0, le=3600)] | Literal["ask"], WrapValidator(_countdown)
+    ] = Field(
         default=5.0, description='Seconds in which to decline a switch, or "ask" to wait for an answer.'
     )
 

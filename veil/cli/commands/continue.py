@@ -75,7 +75,7 @@ async def _find(records: "Records", conversation: SessionFlags) -> tuple[str, bo
     if (link := await records.last_link(session_id)) and await records.note_limit(link):
         title = CLIS[link.type].title
         err(f"{title} has hit a limit. {link.limit}", "yellow")
-        err(f"If that session is still open in {title}, leave it, or it may go on by itself.", "dim")
+        err(f"If that session is still open in {title}, quit it, or it may go on by itself.", "dim")
     return session_id, link is not None
 
 
