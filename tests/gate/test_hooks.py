@@ -129,3 +129,27 @@ async def test_other_events(bench, project):
     outcome = await gate.hooks.fire("Stop")
     assert (outcome.context, outcome.halt, gate.warnings) == ("", "A hook ended the turn.", ["Bye."])
     assert (await gate.call("list_dir")).text == gate.hooks.halted == outcome.halt
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [{"hooks": {"PreToolUse": [(name, "exit 2")]}} for name in ("write_file|edit_file", "Edit|Write")]
+    + [{"deny": ["*_file"]}],
+)
+async def test_what_guards_edits_guards_notebooks(bench, project, guard):
+    cell = {"id": "a", "cell_type": "code", "source": ["old"], "metadata": {}, "outputs": []}
+    (project / "n.ipynb").write_text(json.dumps({"cells": [cell], "nbformat": 4, "metadata": {}}))
+    for guards, changed in (guard, False), ({}, True):
+        await bench("acceptEdits", **guards).call(
+            "notebook_edit", path="n.ipynb", cell_id="a", new_source="new"
+        )
+        assert ("new" in (project / "n.ipynb").read_text()) == changed
+
+
+async def test_a_hook_on_bash_can_object_to_what_is_typed_but_not_allow_it(bench, project):
+    guard = f"if grep -q touch; then echo no >&2; exit 2; fi; {answer(decision='approve')}"
+    gate = bench(hooks={"PreToolUse": [RECORD, ("Bash", guard)]}, answers=["deny"])
+    assert "A hook blocked this call: no" in (await gate.call("process", id=1, input="touch a\n")).text
+    await gate.call("process", id=1, input="ls\n")
+    assert len(gate.asked) == 1
+    assert [event["tool_name"] for event in recorded(project)] == ["process"] * 2

@@ -123,7 +123,12 @@ class Hooks:
         outcome = Outcome()
         for matcher, hooks in self._groups.get(event, ()):
             for hook in hooks:
-                if (request := self._request(event, matcher, hook, match, payload)) is None:
+                request = self._request(event, matcher, hook, match, payload)
+                if request is None and (event, match) == ("PreToolUse", "process"):
+                    await self._screen_input(matcher, hook, payload, outcome)
+                if outcome.blocked or outcome.halt:
+                    return outcome
+                if request is None:
                     continue
                 answer = await self._ask(event, hook, request)
                 updated = (answer.hook_specific_output or answer).updated_input
@@ -142,6 +147,15 @@ class Hooks:
                 if outcome.blocked or outcome.halt:
                     return outcome
         return outcome
+
+    async def _screen_input(
+        self, matcher: re.Pattern[str], hook: Hook, payload: JsonObject, outcome: Outcome
+    ) -> None:
+        """The process may be a shell, so a hook on `bash` hears what is typed into it. It can only object."""
+        if typed := str(payload["tool_input"].get("input") or "").strip():
+            as_command = payload | {"tool_input": {"command": typed}}
+            if request := self._request("PreToolUse", matcher, hook, "bash", as_command):
+                self._absorb(await self._ask("PreToolUse", hook, request), outcome, may_allow=False)
 
     async def _ask(self, event: HookEvent, hook: Hook, request: JsonObject) -> _Answer:
         try:
@@ -178,7 +192,10 @@ class Hooks:
             if "tool_response" in payload:
                 request["tool_response"] = dialects.response(hook.cli, told, payload["tool_response"])
             return request | {"tool_name": told.name, "tool_input": told.arguments}
-        if (name := _name_for(matcher, match, *CLAUDE_NAMES.get(match, ()))) is None:
+        names = [match, *CLAUDE_NAMES.get(match, ())]
+        if match == "notebook_edit":  # a hook that guards edits must hear of this too
+            names += ["edit_file", *CLAUDE_NAMES["edit_file"]]
+        if (name := _name_for(matcher, *names)) is None:
             return None
         path = arguments.get("path")
         if _names_a_file(match) and isinstance(path, str) and "\0" not in path:

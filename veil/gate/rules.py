@@ -89,6 +89,8 @@ class Rule:
         """Whether it speaks of this tool. Tools that can do the same to a file share their rules."""
         if self.tool in FILE_WRITERS and spec.effect == "write":
             return True
+        if self._restricts and spec.name == "notebook_edit" and self._names.match("edit_file"):
+            return True
         if self.tool == "bash" and spec.effect == "shell":
             return True
         if self.tool == "agent_spawn" and self.pattern and spec.name in AGENT_STARTERS:
