@@ -4,16 +4,22 @@ import json
 import signal
 import sqlite3
 import threading
+from base64 import b64decode, b64encode
 from contextlib import closing
+from io import BytesIO
 from pathlib import Path
 
 import pytest
+from PIL import Image as pillow
 
 from tests.queue.support import git, lines_of
 from tests.support import configure, veil, veil_json, wait_for
 from veil.app import open_runtime
 from veil.core.batches import BatchOrder, Item
+from veil.core.encoding import dumps
 from veil.core.errors import UsageError
+from veil.core.messages import Image
+from veil.core.sessions import derived_id
 from veil.core.tasks import TurnOptions
 from veil.testing import Call, Fail, ScriptedModel
 
@@ -249,3 +255,18 @@ def test_workers_pause_at_a_limit_and_a_resume_fills_the_output(start):
         assert json.loads(resumed.stdout)["paused"] is False and "in the background" in resumed.stderr
         wait_for(lambda: Path("out.jsonl").read_text().count("\n") == 12)
     assert {line["status"] for line in lines_of("out.jsonl")} == {"completed"}
+
+
+def test_a_batch_is_known_by_its_image_and_not_by_the_scaled_copy(project):
+    pillow.new("L", (2560, 20)).save("wide.png")
+    given = Image("image/png", b64encode(Path("wide.png").read_bytes()).decode())
+    Path("items.txt").write_text("a\n")
+    with ScriptedModel(lambda seen: "Seen.") as model:
+        configure(providers={"api": model.provider()})
+        assert veil("task", "--batch", "items.txt", "--image", "wide.png").returncode == 0
+    shape = dumps([False, None, [given]])  # as 0.1.0 has it
+    with closing(sqlite3.connect(Path.home() / ".veil/veil.db")) as database:
+        ((key,),) = database.execute("SELECT key FROM batches")
+        (body,) = database.execute("SELECT body FROM messages ORDER BY seq").fetchone()
+    assert key == derived_id(f"{project}/items.txt\n-", project, "default", shape)
+    assert pillow.open(BytesIO(b64decode(json.loads(body)["parts"][-1]["data"]))).width == 2000

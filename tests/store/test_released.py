@@ -68,3 +68,8 @@ def test_its_export_is_imported(release):
     veil_json("sessions", "delete", exported["session"]["session_id"])
     imported = veil_json("sessions", "import", release / "export.json")
     assert holds(veil_json("sessions", "show", imported["session_id"])["messages"], exported["messages"])
+
+
+def test_an_export_is_known_by_the_digest_that_the_first_release_gave_it():
+    imported = veil_json("sessions", "import", Path(__file__).with_name("released") / "0.1.0/export.json")
+    assert imported["origin"] == "export:5ee828e2f407b0d37499a605acbd353e"

@@ -5,6 +5,7 @@ import fcntl
 import json
 import sys
 import termios
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -78,18 +79,20 @@ def _warn_of_stdin() -> bool:
     return bool(waiting[0])
 
 
-def read_images(paths: Sequence[Path]) -> list[Image]:
+def read_images(paths: Sequence[Path], *, fit: bool = True) -> list[Image]:
+    """Without `fit`, each stays as it is in its file."""
     if len(paths) > MAX_IMAGES:
         raise UsageError(f"Give at most {MAX_IMAGES} images.")
-    return [read_image(path) for path in paths]
+    return [read_image(path, fit=fit) for path in paths]
 
 
-def read_image(path: Path) -> Image:
-    from veil.core.images import IMAGE_BYTES, encode
+def read_image(path: Path, *, fit: bool = True) -> Image:
+    from veil.core.images import IMAGE_BYTES, encode, media_type
 
     try:
         with path.open("rb") as file:
-            return encode(file.read(IMAGE_BYTES + 1))
+            image = encode(data := file.read(IMAGE_BYTES + 1))
+        return image if fit else Image(media_type(data) or image.media_type, b64encode(data).decode())
     except OSError as error:
         raise UsageError(f"{path}: cannot be read: {error.strerror}.") from None
     except ToolError as error:

@@ -28,6 +28,7 @@ class BatchOrder:
     options: TurnOptions = field(default_factory=TurnOptions)
     """Its limits are those of each item."""
     images: tuple[Image, ...] = ()
+    """As the user gave them. They are part of the key, which must not depend on how they are scaled."""
     concurrency: int = CONCURRENCY
     worktree: bool = False
     max_steps: int | None = None

@@ -55,7 +55,7 @@ def task(
     """
     if prompt in _SUBCOMMANDS_OF_TASKS:
         raise UsageError(f"Did you mean `veil tasks {prompt}`? To send that word as a prompt, pipe it in.")
-    images = read_images(image or ())
+    images = read_images(image or (), fit=batch.batch is None)
     options = judging.added_to(choices.options(read_schema(format.output_schema)))
     resumes = conversation.session or conversation.latest
     if resumes and (worktree or batch.batch):

@@ -13,6 +13,7 @@ from anyio.to_thread import run_sync
 from veil.core.batches import Batch, BatchOrder, Item
 from veil.core.encoding import dumps
 from veil.core.errors import StoreError, UsageError, ungrouped
+from veil.core.images import SENT_SIDE, scaled
 from veil.core.messages import JsonObject
 from veil.core.sessions import SessionInfo, derived_id, new_id
 from veil.core.tasks import Allowance, Status, Task, TaskRequest
@@ -60,7 +61,7 @@ class Batches:
         budget = Allowance(batch_id, order.max_steps, order.max_tokens, order.max_usd)
         common = TaskRequest(
             prompt="",
-            images=order.images,
+            images=tuple([await run_sync(scaled, image, SENT_SIDE) for image in order.images]),
             options=order.options.redacted(config.redactor()),
             place=place,
             allowances=(budget,),

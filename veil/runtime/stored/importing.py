@@ -15,6 +15,9 @@ from veil.runtime.stored.linked import LinkedSessions, redacted, title_of
 from veil.runtime.stored.sessions import StoredSessions
 from veil.settings.loading import Configuration
 
+_IDENTITY = "role", "parts", "provider", "model", "opaque", "partial", "automatic", "seq", "created_at"
+"""The fields of its messages by which an export is known again. Earlier imports hold their digest."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Importable:
@@ -48,7 +51,8 @@ class Importer:
     async def add_export(self, export: Export) -> Imported:
         """It goes on in this folder: a file from elsewhere must not choose where an agent works."""
         info, config = export.session, self._config
-        digest = hashlib.sha256(dumps([info.session_id, export.messages]).encode()).hexdigest()[:32]
+        said = [{name: getattr(message, name) for name in _IDENTITY} for message in export.messages]
+        digest = hashlib.sha256(dumps([info.session_id, said]).encode()).hexdigest()[:32]
         fresh = SessionInfo(
             session_id="",
             title=info.title,
