@@ -96,7 +96,8 @@ async def test_a_turn_waits_for_approvals_and_answers(chain, project):
                 assert (await api.refusal("POST", f"/approvals/{old['approval_id']}", {"answer": "once"}))[
                     0
                 ] == 404
-            await api.ok("POST", f"/approvals/{pending['approval_id']}", {"answer": answer})
+            task = await api.ok("POST", f"/approvals/{pending['approval_id']}", {"answer": answer})
+            assert task["pending"] is None or task["pending"]["call"] != pending["request"]["call"]
             seen.append(pending)
         assert "+hello" in seen[0]["request"]["diff"] and seen[2]["request"]["options"] == ["x", "y"]
         await api.until("/approvals", bool)

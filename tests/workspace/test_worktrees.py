@@ -134,3 +134,12 @@ def test_a_projects_set_up_command_needs_trust(chain, cli):
     assert not Path("~/ran").expanduser().exists()
     cli("task", "go", "--worktree", "--trust")
     assert Path("~/ran").expanduser().exists()
+
+
+def test_a_worktree_with_no_snapshot_is_never_shown_as_unchanged(chain, cli, home):
+    sh("git init; git commit --allow-empty -m first")
+    chain([bash("echo work > made"), "Done."])
+    id = cli("task", "go", "--worktree", "--json").json["task_id"]
+    sh(f"rm -r {home}/.veil/snapshots")
+    for command in ("diff", "apply"):
+        assert "commit what you want" in cli("tasks", command, id, status=2).err

@@ -75,7 +75,8 @@ class Approvals:
             raise UsageError("The answer is empty.")
         if found := self._open.pop(approval_id, None):
             found[1](text)
-            return await self._tasks.get(found[0].task_id)
+            task = await self._tasks.get(found[0].task_id)
+            return replace(task, pending=None) if task.pending == found[0].request else task
         pending = next((p for p in await self.pending() if p.approval_id == approval_id), None)
         if pending is None or isinstance(text, Decision):
             raise NotFound("No such request is open. It has been answered, or its turn has ended.")

@@ -21,7 +21,7 @@ from veil.runtime.stored.sessions import StoredSessions, rewind_point
 from veil.runtime.stored.tasks import StoredTasks
 from veil.runtime.workspace.snapshots import Folder
 from veil.runtime.workspace.undo import UndoLog
-from veil.runtime.workspace.worktrees import Worktrees
+from veil.runtime.workspace.worktrees import Worktrees, no_snapshot
 from veil.settings.loading import Configuration
 from veil.settings.places import project_of
 from veil.store import links
@@ -64,6 +64,8 @@ class SessionFiles:
             config = await self._config(Path(info.cwd))
             log = await self.log(info, config)
             start = log.beside(self._worktrees.start_of(config, Path(task.worktree)).session_id)
+            if not start.changed_at:
+                raise no_snapshot(task)
             return replace(await start.diff(whole=True), task_id=task.task_id)
         return await (await self._latest_log(info)).diff(task.task_id)
 

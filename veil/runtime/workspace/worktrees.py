@@ -117,7 +117,7 @@ class Worktrees:
         worktree = _existing(task)
         entry = await self.start_of(config, worktree).pending()
         if entry is None:
-            raise UsageError(f"Veil has no snapshot of how {worktree} began. Merge {task.branch} with git.")
+            raise no_snapshot(task)
         await log.offer(task.task_id, entry.patch, ())
         changes = await log.take(task.task_id, task.task_id, force=force)
         if not entry.warnings:
@@ -246,6 +246,13 @@ class Worktrees:
 
     def _git(self, config: Configuration, cwd: Path | None = None) -> Git:
         return Git(self._children, cwd or config.project, config.tool_environment())
+
+
+def no_snapshot(task: Task) -> UsageError:
+    return UsageError(
+        f"Veil has no snapshot of how {task.worktree} began, so it cannot tell what has changed. "
+        f"Look with `git status` there, commit what you want, and merge the branch {task.branch}."
+    )
 
 
 def _folder(config: Configuration) -> Path:

@@ -124,7 +124,9 @@ def _tool_patterns(names: list[str]) -> list[str]:
 
 def _from_claude(intake: Intake, fields: JsonObject) -> JsonObject:
     data: JsonObject = {}
-    if fields.get("tools", "") != "":
+    if isinstance(fields.get("tools"), dict):
+        intake.leave("tools", "it must be a list of names", guard=True)
+    elif fields.get("tools", "") != "":
         patterns = _tool_patterns(words_of(fields["tools"]))
         data["tools"] = [pattern for pattern in patterns if not pattern[:1].isupper()]
         if unknown := [pattern for pattern in patterns if pattern[:1].isupper()]:
