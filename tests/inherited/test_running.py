@@ -144,6 +144,23 @@ def test_veil_task_gains_no_rights_and_warns_even_when_quiet(chain, project):
     assert [done.stderr.count(text) for text in ("sandbox is not enforced", "rule is not enforced")] == [1, 1]
 
 
+@pytest.mark.parametrize("flags", [[], ["-q"]])
+def test_a_guard_in_an_agents_file_that_does_not_hold_is_told_once(flags, chain):
+    plant({"~/.claude/agents/a.md": "---\nname: a\ndescription: A.\ntools:\n  bash: false\n---\nHi."})
+    (model,) = chain(["Done."])
+    assert veil("task", "Go.", "--agent", "a", *flags).stderr.count("tools is not enforced") == 1
+    assert "read_file" in model.requests[0].tools
+
+
+async def test_an_inherited_hook_on_bash_hears_what_is_typed_into_a_process(chain, project):
+    plant({USER: {"hooks": hook("PreToolUse", "! grep -q touch || exit 2", "Bash")}})
+    typed = Call("process", id=1, input="touch made; exit\n", wait=5)
+    (model,) = chain([Call("bash", command="bash", background=True), typed, "Done."])
+    async with open_runtime() as runtime, runtime.session() as session:
+        await session.run("Go.")
+    assert "A hook blocked" in model.requests[-1].results[1] and not (project / "made").exists()
+
+
 def test_the_clis_logins_are_never_opened(chain):
     plant({"~/.claude/.credentials.json": "LOGIN", "~/.codex/auth.json": "LOGIN", USER: {}})
     plant({"~/.claude/CLAUDE.md": "@.credentials.json", FIX: "@~/.codex/auth.json !`cat ~/.codex/auth.json`"})

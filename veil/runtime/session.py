@@ -183,7 +183,11 @@ class Session:
 
     def agent(self) -> Agent:
         """Read afresh, so that an edit takes effect at the next turn."""
-        return self.config.agent(self.info.agent, self.info.mode, self._warn_once)
+        warnings: list[str] = []
+        agent = self.config.agent(self.info.agent, self.info.mode, warnings.append)
+        for text in warnings:
+            (self._caution if text in agent.unenforced else self._warn_once)(text)
+        return agent
 
     def chain(self, options: TurnOptions | None = None) -> list[Route]:
         """The providers that a turn would have, in order. Raises `UsageError`."""

@@ -33,6 +33,8 @@ class Agent:
     permissions: Permissions = field(default_factory=Permissions)
     inherited_rules: tuple[InheritedRule, ...] = ()
     """Those of the CLIs' files that apply in this mode. A malformed one stops nothing."""
+    unenforced: tuple[str, ...] = ()
+    """Those of its warnings that name a guard in its own file which does not hold."""
     sandbox: Sandbox = field(default_factory=Sandbox)
     hooks: Mapping[HookEvent, tuple[HookGroup, ...]] = field(default_factory=dict)
     mcp_servers: Mapping[str, McpServer] = field(default_factory=dict)

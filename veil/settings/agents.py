@@ -99,6 +99,8 @@ def resolve(
         if close := nearest(provider, settings.providers):
             warn(f"Agent {name!r}: models: there is no provider {provider!r}. Did you mean {close!r}?")
     options["prompt"] = "\n\n".join(filter(None, [draft.prompt, *draft.additions]))
+    notes = (note for setup in draft.setups for note in setup.notes)
+    options["unenforced"] = tuple(str(note) for note in notes if note.fate == "unenforced")
     agent = Agent(name=name, mode=mode, description=draft.description, file=draft.file, **options)
     return _with_inherited(agent, sources.setup, draft.setups, grants)
 

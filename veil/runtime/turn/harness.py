@@ -42,7 +42,7 @@ def check_options(config: Configuration, session: SessionInfo, options: TurnOpti
     _check_mode(policy.mode, options)
     if options.output_schema is not None:
         OutputSchema(options.output_schema)
-    return Guidance(config, [policy]).warnings
+    return [*agent.unenforced, *Guidance(config, [policy]).warnings]
 
 
 @dataclass(slots=True)
